@@ -1,0 +1,1 @@
+"""Families, objectives, the optimiser and corrections."""

@@ -1,0 +1,1 @@
+"""Draws, estimates, Monte Carlo error and simple densities."""

@@ -1,0 +1,67 @@
+"""A number with its 95% interval."""
+
+from dataclasses import asdict, dataclass, replace
+from typing import Any, Literal, Self
+
+Kind = Literal["exact", "estimated", "lower_bound", "upper_bound"]
+Status = Literal["affected", "negligible", "undetermined"]
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A value, its 95% interval, and what sort of number it is.
+
+    For a bound, the interval is that of the bound and not of the thing bounded. ``status`` and
+    ``threshold`` are set on metrics only.
+    """
+
+    value: float
+    low: float
+    high: float
+    kind: Kind = "estimated"
+    status: Status | None = None
+    threshold: float | None = None
+    note: str | None = None
+
+    def __post_init__(self) -> None:
+        for name in ("value", "low", "high"):
+            object.__setattr__(self, name, float(getattr(self, name)))
+
+    @classmethod
+    def exact(cls, value: float) -> Self:
+        """A number without Monte Carlo error."""
+        return cls(value, value, value, "exact")
+
+    def scaled(self, factor: float) -> Self:
+        """The same estimate in units ``factor`` (positive) times smaller."""
+        threshold = None if self.threshold is None else self.threshold * factor
+        return replace(
+            self,
+            value=self.value * factor,
+            low=self.low * factor,
+            high=self.high * factor,
+            threshold=threshold,
+        )
+
+    def judged(self, threshold: float, centre: float = 0.0) -> Self:
+        """Set the status from how far the whole interval lies from ``centre``."""
+        low, high = self.low - centre, self.high - centre
+        status: Status = "undetermined"
+        if (low > threshold or high < -threshold) and self.kind != "upper_bound":
+            status = "affected"
+        elif -threshold <= low and high <= threshold and self.kind != "lower_bound":
+            status = "negligible"
+        return replace(self, status=status, threshold=float(threshold))
+
+    def to_dict(self) -> dict[str, Any]:
+        """Every field, by name."""
+        return asdict(self)
+
+    def __float__(self) -> float:
+        return self.value
+
+    def __str__(self) -> str:
+        if self.kind == "exact":
+            return f"{self.value:.3g}"
+        sign = {"lower_bound": ">= ", "upper_bound": "<= "}.get(self.kind, "")
+        return f"{sign}{self.value:.3g} [{self.low:.3g}, {self.high:.3g}]"

@@ -1,0 +1,1 @@
+"""Losses, actions, risks and the decisions made of them."""

@@ -1,0 +1,1 @@
+"""From an approximation and a decision to a verdict."""

@@ -1,0 +1,1 @@
+"""Distances, tail gaps, regret and its bounds."""

@@ -1,0 +1,1 @@
+"""Models: the user's own, and built-in ones."""

@@ -1,0 +1,1 @@
+"""Exact, importance-sampled and NUTS posteriors to judge a fit against."""
