@@ -27,9 +27,7 @@ def align(draws: Draws, like: Draws, names: Iterable[str] = ()) -> tuple[Draws, 
             for axis, (own, wanted) in enumerate(axes, 1):
                 if own and wanted and own != wanted:
                     position = {str(label): i for i, label in enumerate(own)}
-                    variables[name] = np.take(
-                        variables[name], [position[str(label)] for label in wanted], axis
-                    )
+                    variables[name] = np.take(variables[name], [position[str(label)] for label in wanted], axis)
             coords[name] = tuple(wanted or own for own, wanted in axes)
     moved = any(variables[name] is not draws[name] for name in common)
     return (draws.replace(variables, coords=coords) if moved else draws), common

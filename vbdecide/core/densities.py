@@ -87,9 +87,7 @@ class StudentT(_Elliptical):
 
     def log_prob(self, z: Array) -> Array:
         power = (self.df + self.dim) / 2
-        constant = (
-            special.gammaln(power) - special.gammaln(self.df / 2) - self.dim / 2 * np.log(self.df * np.pi)
-        )
+        constant = special.gammaln(power) - special.gammaln(self.df / 2) - self.dim / 2 * np.log(self.df * np.pi)
         return constant - self.log_det - power * np.log1p(np.sum(self.whiten(z) ** 2, axis=1) / self.df)
 
 

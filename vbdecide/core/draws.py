@@ -73,11 +73,9 @@ class Draws(Mapping[str, Array]):
         index_base: int = 0,
         source: Source | None = None,
     ) -> None:
-        named = (
-            variables if hasattr(variables, "items") and hasattr(variables, "keys") else {"theta": variables}
-        )
+        named = variables if hasattr(variables, "items") and hasattr(variables, "keys") else {"theta": variables}
         if getattr(named, "ndim", None) == 1:  # A pandas Series has items, but they are rows.
-            named = {named.name or "theta": named}
+            named = {variables.name or "theta": variables}
         self.variables = {str(name): _as_draws(str(name), values) for name, values in named.items()}
         self.n_draws = _common_length(self.variables)
         self.chain_lengths = _chain_lengths(chains, self.n_draws)
@@ -142,16 +140,12 @@ class Draws(Mapping[str, Array]):
 
     def matrix(self, names: Iterable[str] | None = None) -> Array:
         """The variables side by side, shape (draws, elements), each in row-major order."""
-        return np.hstack(
-            [self[name].reshape(self.n_draws, -1) for name in (self if names is None else names)]
-        )
+        return np.hstack([self[name].reshape(self.n_draws, -1) for name in (self if names is None else names)])
 
     def element_name(self, name: str, position: tuple[int, ...]) -> str:
         """An element, given by zero-based position, as the source spells it."""
         labels = self.coords.get(name, (None,) * len(position))
-        parts = [
-            str(axis[i] if axis else i + self.index_base) for axis, i in zip(labels, position, strict=True)
-        ]
+        parts = [str(axis[i] if axis else i + self.index_base) for axis, i in zip(labels, position, strict=True)]
         return f"{name}[{','.join(parts)}]" if parts else name
 
     def element_names(self, names: Iterable[str] | None = None) -> list[str]:
@@ -180,9 +174,7 @@ def _as_draws(name: str, values: Any) -> Array:
     try:
         array = np.asarray(values, dtype=np.float64)
     except (TypeError, ValueError) as error:
-        raise InputError(
-            f"Variable {name!r} is not an array of numbers ({error}); pass numeric draws."
-        ) from None
+        raise InputError(f"Variable {name!r} is not an array of numbers ({error}); pass numeric draws.") from None
     if array.ndim == 0 or len(array) < 2:
         raise InputError(
             f"Variable {name!r} is a single point, not draws; pass many draws, with the draws on the first axis."
@@ -234,7 +226,5 @@ def _as_labels(name: str, labels: Any, values: Array) -> Labels:
         axis is not None and (len(axis) != size or len(set(axis)) != size)
         for axis, size in zip(result, shape, strict=False)
     ):
-        raise InputError(
-            f"coords[{name!r}] does not fit shape {shape}; give each element one distinct label."
-        )
+        raise InputError(f"coords[{name!r}] does not fit shape {shape}; give each element one distinct label.")
     return result

@@ -14,9 +14,7 @@ def first_occurrences(matrices: Sequence[Array]) -> Array | None:
     matrices = [matrix for matrix in matrices if matrix.size]
     share = max(1, _COLUMNS_COMPARED // max(len(matrices), 1))
     picked = [
-        matrix[:, j]
-        for matrix in matrices
-        for j in np.unique(np.linspace(0, matrix.shape[1] - 1, share).astype(int))
+        matrix[:, j] for matrix in matrices for j in np.unique(np.linspace(0, matrix.shape[1] - 1, share).astype(int))
     ]
     if not picked or len(np.unique(picked[0])) == len(picked[0]):
         return None

@@ -22,9 +22,7 @@ def require(module: str, extra: str) -> Any:
     try:
         return import_module(module)
     except ModuleNotFoundError:
-        raise InputError(
-            f'{module} is not installed; in a vbdecide checkout run: pip install ".[{extra}]"'
-        ) from None
+        raise InputError(f'{module} is not installed; in a vbdecide checkout run: pip install ".[{extra}]"') from None
 
 
 @contextmanager
@@ -36,9 +34,7 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
         yield temporary
         temporary.replace(target)
     except OSError as error:
-        raise InputError(
-            f"Cannot write {target}: {error.strerror}; choose a file in a writable folder."
-        ) from None
+        raise InputError(f"Cannot write {target}: {error.strerror}; choose a file in a writable folder.") from None
     finally:
         if temporary.exists():
             temporary.unlink()

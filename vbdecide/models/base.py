@@ -65,6 +65,4 @@ class BaseModel(ABC):
 
     def to_draws(self, z: Array, *, source: Source | None = None, **structure: Any) -> Draws:
         """Named draws from unconstrained rows; ``structure`` is ``chains`` or ``log_weights``."""
-        return Draws(
-            self.constrain(z), coords=self.coords, index_base=self.index_base, source=source, **structure
-        )
+        return Draws(self.constrain(z), coords=self.coords, index_base=self.index_base, source=source, **structure)

@@ -41,17 +41,13 @@ class Model(BaseModel):
         coords: Mapping[str, Any] | None = None,
     ) -> None:
         if not params or not all(isinstance(support, Constraint) for support in params.values()):
-            raise InputError(
-                "params must map names to supports, such as {'mu': vb.real(), 'sd': vb.positive()}."
-            )
+            raise InputError("params must map names to supports, such as {'mu': vb.real(), 'sd': vb.positive()}.")
         self.log_density, self.grad, self.vectorized, self.derived = log_density, grad, vectorized, derived
         self.params = dict(params)
         self.parameter_names = tuple(params)
         self.coords = dict(coords or {})
         ends = np.cumsum([support.size for support in params.values()]).tolist()
-        self.slices = {
-            name: slice(end - params[name].size, end) for name, end in zip(params, ends, strict=True)
-        }
+        self.slices = {name: slice(end - params[name].size, end) for name, end in zip(params, ends, strict=True)}
         self.dim = ends[-1]
 
     def parameters(self, z: Array) -> dict[str, Array]:
@@ -68,10 +64,7 @@ class Model(BaseModel):
     def unconstrain(self, values: Values) -> Array:
         with np.errstate(all="ignore"):
             return np.hstack(
-                [
-                    s.unconstrain(np.reshape(values[name], (len(values[name]), -1)))
-                    for name, s in self.params.items()
-                ]
+                [s.unconstrain(np.reshape(values[name], (len(values[name]), -1))) for name, s in self.params.items()]
             )
 
     def _with_jacobian(self, z: Array, density: Array) -> Array:
@@ -80,9 +73,7 @@ class Model(BaseModel):
 
     def _call(self, function: Callable[[Any], Any], values: Values, n: int) -> Any:
         return (
-            function(values)
-            if self.vectorized
-            else [function({k: v[i] for k, v in values.items()}) for i in range(n)]
+            function(values) if self.vectorized else [function({k: v[i] for k, v in values.items()}) for i in range(n)]
         )
 
     def logp(self, z: Array) -> Array:
@@ -102,9 +93,7 @@ class Model(BaseModel):
             if not self.vectorized:
                 grads = {name: np.array([row[name] for row in grads]) for name in self.params}
             parts = [
-                s.pull_back(
-                    z[:, self.slices[name]], values[name].reshape(n, -1), np.reshape(grads[name], (n, -1))
-                )
+                s.pull_back(z[:, self.slices[name]], values[name].reshape(n, -1), np.reshape(grads[name], (n, -1)))
                 for name, s in self.params.items()
             ]
         return self.logp(z), np.hstack(parts)
