@@ -1,0 +1,153 @@
+"""What every reader gives: draws as found, before chains are joined and unusable variables are set aside."""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from vbdecide.core.draws import Draws, Source
+from vbdecide.core.errors import InputError
+from vbdecide.core.types import Array
+
+MOST_VALUES = 500_000_000
+MOST_AXES = 16
+NOT_LOADED = "it was not loaded from this large file; add it to variables=."
+
+
+@dataclass(frozen=True)
+class Request:
+    """What the caller wants of a source; see :func:`vbdecide.read`. ``variables`` is None for everything."""
+
+    variables: Collection[str] | None = None
+    elements: Mapping[str, Collection[tuple[Any, ...]]] = field(default_factory=dict)
+    index_base: int | None = None
+
+    def wants(self, name: str) -> bool:
+        """Whether a variable is to be loaded."""
+        return self.variables is None or name in self.variables
+
+    def among(self, names: Collection[str]) -> "Request":
+        """The request for a source with these variables: the first is loaded if no wanted one is there."""
+        if any(map(self.wants, names)):
+            return self
+        return replace(self, variables=list(names)[:1])
+
+
+@dataclass
+class RawDraws:
+    """The draws of one file or object. The fields are those of ``Draws`` and ``Source``.
+
+    ``origin`` says where the names of the variables stand, and ``layout`` lists them, to compare chains.
+    """
+
+    name: str
+    variables: dict[str, Array] = field(default_factory=dict)
+    chains: tuple[int, ...] = ()
+    coords: dict[str, Any] = field(default_factory=dict)
+    index_base: int = 0
+    log_weights: Array | None = None
+    method: str | None = None
+    independent: bool = False
+    set_aside: list[str] = field(default_factory=list)
+    unusable: dict[str, str] = field(default_factory=dict)
+    log_ratios: Array | None = None
+    diverging: Array | None = None
+    origin: str | None = None
+    layout: Sequence[str] = ()
+
+
+def listed(names: Iterable[Any], most: int = 8) -> str:
+    """The first few names, for a message."""
+    words = [str(name) for name in names]
+    return ", ".join(words[:most]) + (f" and {len(words) - most} more" if len(words) > most else "")
+
+
+def check_size(name: str, values: int, axes: int = 0) -> None:
+    """Refuse a source past the stated limits, before it is loaded."""
+    if values > MOST_VALUES:
+        raise InputError(f"{name} holds over {MOST_VALUES:,} values; thin it, or load fewer variables with variables=.")
+    if axes > MOST_AXES:
+        raise InputError(f"{name} has a variable with {axes} axes; the limit is {MOST_AXES}.")
+
+
+def to_draws(parts: Sequence[RawDraws], request: Request) -> Draws:
+    """Join the parts as chains of one fit."""
+    first = parts[0]
+    for part in parts:
+        _check_same_layout(first, part)
+        if not sum(part.chains):
+            raise InputError(f"{part.name} holds no draws; check that the fit finished.")
+    name = first.name if len(parts) == 1 else f"{first.name} and {len(parts) - 1} more"
+    unusable = {variable: reason for part in parts for variable, reason in part.unusable.items()}
+    for part in parts:
+        unusable = _not_finite(part) | unusable
+    variables = {key: _join([part.variables[key] for part in parts]) for key in first.variables if key not in unusable}
+    set_aside = list(dict.fromkeys(sentence for part in parts for sentence in part.set_aside))
+    if broken := [key for key, reason in unusable.items() if reason != NOT_LOADED]:
+        set_aside.append(f"Variables that cannot be used were set aside: {listed(broken)}.")
+    if len(broken) < len(unusable):
+        set_aside.append(f"Not loaded, as not needed: {listed(key for key in unusable if key not in broken)}.")
+    if not variables:
+        reason = f"; variable {broken[0]!r} cannot be used: {unusable[broken[0]]}" if broken else "; pass draws."
+        raise InputError(f"{name} holds no usable variables{reason}")
+    _check_not_a_point(name, variables, complete=not unusable)
+    source = Source(
+        name=name,
+        method=first.method if all(part.method == first.method for part in parts) else None,
+        independent=all(part.independent for part in parts),
+        set_aside=tuple(set_aside),
+        unusable=unusable,
+        # Separate fits leave different constants out of their log ratios.
+        log_ratios=first.log_ratios if len(parts) == 1 else None,
+        diverging=_join([part.diverging for part in parts]),
+    )
+    return Draws(
+        variables,
+        chains=[length for part in parts for length in part.chains],
+        log_weights=_join([part.log_weights for part in parts]),
+        coords={key: labels for key, labels in first.coords.items() if key in variables},
+        index_base=first.index_base if request.index_base is None else request.index_base,
+        source=source,
+    )
+
+
+def _join(arrays: Sequence[Any]) -> Any:
+    if any(array is None for array in arrays):
+        return None
+    return arrays[0] if len(arrays) == 1 else np.concatenate(arrays)
+
+
+def _not_finite(part: RawDraws) -> dict[str, str]:
+    reasons = {}
+    for key, values in part.variables.items():
+        if len(rows := np.flatnonzero(~np.isfinite(values).all(axis=tuple(range(1, values.ndim))))):
+            reasons[key] = (
+                f"it is NaN, missing or infinite in {len(rows)} of the {len(values)} draws of {part.name} "
+                f"(first: draw {rows[0] + 1}); repair the fit that made them."
+            )
+    return reasons
+
+
+def _check_not_a_point(name: str, variables: Mapping[str, Array], *, complete: bool) -> None:
+    n = len(next(iter(variables.values())))
+    if n == 1:
+        raise InputError(f"{name} holds a single point, not draws; pass a fit that has many draws.")
+    if complete and all((values == values[0]).all() for values in variables.values()):
+        raise InputError(
+            f"{name} is one draw copied {n:,} times, so every variable is constant: a point, not draws. "
+            "The fit collapsed; run it again (for Pathfinder, with more paths or psis_resample=false)."
+        )
+
+
+def _check_same_layout(first: RawDraws, other: RawDraws) -> None:
+    def signature(part: RawDraws) -> set[str]:
+        names = part.layout or [f"{key}{list(v.shape[1:]) or ''}" for key, v in part.variables.items()]
+        labels = [f"{key} with labels {axes}" for key, axes in part.coords.items()]
+        return {*names, *labels, *(["log weights"] if part.log_weights is not None else [])}
+
+    if other is not first and (odd := signature(first) ^ signature(other)):
+        raise InputError(
+            f"{other.origin or other.name}: its columns differ from those of {first.name} "
+            f"(only one has {listed(sorted(odd), 3)}); pass the chains of one fit."
+        )
