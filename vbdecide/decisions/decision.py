@@ -1,0 +1,213 @@
+"""A decision: what is at stake, what can be done, and what it costs."""
+
+import inspect
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+import numpy as np
+
+from vbdecide.core.draws import Draws
+from vbdecide.core.errors import InputError, check_finite
+from vbdecide.core.types import Array
+from vbdecide.decisions import losses
+from vbdecide.decisions.actions import Box, Choices, TopK, as_actions
+from vbdecide.decisions.chance import ChanceConstraint
+from vbdecide.decisions.expression import Expression
+from vbdecide.decisions.indexing import Element
+from vbdecide.decisions.problem import Problem
+from vbdecide.decisions.risks import Mean, Risk
+from vbdecide.decisions.simulation import StratifiedGenerator
+from vbdecide.decisions.view import View
+
+OUTCOME = "y"
+_ROWS_AT_ONCE = 2**17
+
+
+@dataclass(frozen=True, eq=False)
+class Decision:
+    """A loss on a quantity, with the actions open to it.
+
+    Parameters
+    ----------
+    loss
+        From ``vb.losses``, the name of one, or a function ``loss(quantity, action)`` vectorised over draws.
+    of
+        The quantity that the loss sees: an expression, or a function of the draws. It may be left
+        out if there is only one variable, or with ``predictive``.
+    actions
+        A list, a mapping from labels to values, or a set from ``vb.actions``. By default the loss's own.
+    risk
+        From ``vb.risks``; the mean by default.
+    tolerance
+        The regret that does not matter, in the loss's units and over all units. By default 5% of the
+        value of perfect information.
+    predictive
+        Makes the decision one about a future observation, which ``of`` calls ``y``: a function
+        ``simulate(draws, rng)`` that gives an array or a dict of arrays, or new rows for the model.
+    constraints
+        ``vb.ChanceConstraint`` objects.
+    units
+        True, or labels, to decide separately about each column of the quantity. A built-in loss of
+        one number does so unasked.
+    name
+        What tables and figures call it.
+    """
+
+    loss: Any
+    of: Any = None
+    _: KW_ONLY
+    actions: Any = None
+    risk: Any = None
+    tolerance: float | None = None
+    predictive: Any = None
+    constraints: Any = ()
+    units: Any = None
+    name: str | None = None
+
+    def __post_init__(self) -> None:
+        constraints = tuple(self.constraints) if isinstance(self.constraints, Iterable) else (self.constraints,)
+        settled = {
+            "loss": _as_loss(self.loss),
+            "of": Expression(self.of) if isinstance(self.of, str) else self.of,
+            "actions": None if self.actions is None else as_actions(self.actions),
+            "risk": Mean() if self.risk is None else self.risk,
+            "constraints": constraints,
+            "units": list(self.units) if isinstance(self.units, Iterable) else self.units or None,
+        }
+        for field, value in settled.items():
+            object.__setattr__(self, field, value)
+        if self.of is not None and not callable(self.of):
+            raise InputError(f"of must be an expression or a function of the draws, but got {self.of!r}.")
+        if not isinstance(self.risk, Risk):
+            raise InputError(f"risk must come from vb.risks, such as CVaR(0.95), but got {self.risk!r}.")
+        if not all(isinstance(constraint, ChanceConstraint) for constraint in constraints):
+            raise InputError("constraints must be vb.ChanceConstraint(violation, limit) objects.")
+        if self.tolerance is not None and check_finite("tolerance", self.tolerance) < 0:
+            raise InputError(f"tolerance cannot be negative, but got {self.tolerance!r}.")
+
+    @property
+    def quantity_name(self) -> str:
+        """What to call the quantity."""
+        if isinstance(self.of, Expression):
+            return self.of.text
+        name = getattr(self.of, "__name__", "<lambda>")
+        if name == "<lambda>":
+            return "the quantity" if self.predictive is None else "the future outcome"
+        return str(name)
+
+    def __str__(self) -> str:
+        risk = "" if isinstance(self.risk, Mean) else f" under {self.risk!r}"
+        return self.name or f"{self.loss!r} of {self.quantity_name}{risk}"
+
+    def quantity(self, draws: Draws | View) -> Array:
+        """The quantity for each draw of the parameters (and of the outcome, once that is simulated)."""
+        view = draws if isinstance(draws, View) else View(draws)
+        if self.of is not None:
+            values = self.of(view)
+        elif len(names := list(view.simulated or view)) == 1:
+            values = view[names[0]]
+        else:
+            raise InputError(f"Say what the decision is about with of=...; the variables are {', '.join(names[:12])}.")
+        values = np.ascontiguousarray(values, dtype=float)
+        if values.shape[:1] != (view.n_draws,):
+            raise InputError(
+                f"{self.quantity_name} has shape {values.shape} for {view.n_draws} draws; "
+                "it must depend on the draws and keep them on the first axis."
+            )
+        if not np.isfinite(values).all():
+            raise InputError(
+                f"{self.quantity_name} is NaN or infinite for some draws; check it for logs of negative "
+                "numbers, division by zero or overflow."
+            )
+        return values[:, 0] if values.shape[1:] == (1,) and self.units is None else values
+
+    def simulate(self, view: View, repeats: int, seed: int, *, shared: bool = False) -> Array:
+        """The quantity for ``repeats`` future outcomes of each draw in turn. One seed gives one noise."""
+        if not callable(self.predictive):
+            raise InputError("predictive is not a function, so it needs a built-in model; pass model=... as well.")
+        step, parts = max(1, _ROWS_AT_ONCE // repeats), []
+        for start in range(0, view.n_draws, step):
+            rows = np.arange(start, min(start + step, view.n_draws))
+            repeated = view.at(np.repeat(rows, repeats))
+            rng = StratifiedGenerator([seed, 0 if shared else start], len(rows), repeats, shared)
+            outcome = self.predictive(repeated, rng)
+            named = outcome if isinstance(outcome, Mapping) else {OUTCOME: outcome}
+            repeated.simulated = {name: np.asarray(values, dtype=float) for name, values in named.items()}
+            if any(values.shape[:1] != (repeated.n_draws,) for values in repeated.simulated.values()):
+                raise InputError("The predictive simulator must give one outcome for each draw, on the first axis.")
+            parts.append(self.quantity(repeated))
+            if not repeated.read_simulated:
+                raise InputError(f"of does not use the simulated outcome; write it in terms of {', '.join(named)}.")
+        return np.concatenate(parts)
+
+    def has_units(self, shape: tuple[int, ...]) -> bool:
+        """Whether a quantity with draws of this shape stands for many decisions."""
+        if self.units is not None:
+            if not shape or (isinstance(self.units, list) and len(self.units) != shape[0]):
+                raise InputError(f"units does not fit a quantity of shape {shape}; give one label for each column.")
+            return True
+        joint = self.loss.estimates and self._has_vector_actions
+        return self.loss.quantity_ndim is not None and len(shape) > self.loss.quantity_ndim and not joint
+
+    def problems(self, quantity: Array, weights: Array) -> list[Problem]:
+        """The problem of each unit, or the only one, on these values of the quantity."""
+        many = self.has_units(quantity.shape[1:])
+        shape = quantity.shape[1 + many :]
+        expected = 1 if self.loss.estimates and self._has_vector_actions else self.loss.quantity_ndim
+        if expected not in (None, len(shape)):
+            raise InputError(
+                f"{self.loss!r} needs {'a vector' if expected else 'one number'} for each draw, "
+                f"but {self.quantity_name} has shape {quantity.shape[1:]}; change of=..."
+            )
+        actions = self.loss.actions(shape) if self.actions is None else self.actions
+        if self.loss.estimates and not _are_numbers(actions, shape):
+            raise InputError(f"{self.loss!r} needs actions that are numbers shaped like the quantity, not {actions!r}.")
+        columns = np.ascontiguousarray(np.moveaxis(quantity, 1, 0)) if many else [quantity]
+        own = self.actions is None
+        return [Problem(self.loss, actions, own, self.risk, self.constraints, column, weights) for column in columns]
+
+    def problem(self, draws: Draws) -> Problem:
+        """The problem on these draws, for a single decision about parameters."""
+        if self.predictive is not None or len(problems := self.problems(self.quantity(draws), draws.weights)) > 1:
+            raise InputError("This needs a single decision about parameters, without units or predictive.")
+        return problems[0]
+
+    def element_labels(self, draws: Draws, count: int) -> Sequence[Any]:
+        """A label for each column of a vector quantity, spelled as the source spells it where that is known."""
+        if self.predictive is None and (self.of is None or isinstance(self.of, Expression)):
+            elements = self.of.elements if self.of else [Element(next(iter(draws)))]
+            located = [element.locate(View(draws)) for element in elements]
+            vectors = {(name, tuple(at)) for name, at in located if at.shape == (count,)}
+            listed = self.of is not None and self.of.text.startswith("[") and len(elements) == count
+            if listed and not vectors and len(set(map(str, elements))) == count:
+                return [str(element) for element in elements]
+            if len(vectors) == 1 and draws[(name := min(vectors)[0])].ndim == 2:
+                labels = draws.coords.get(name, (None,))[0]
+                return [labels[at] if labels else int(at) + draws.index_base for at in min(vectors)[1]]
+            return range(draws.index_base, count + draws.index_base)
+        return range(count)
+
+    @property
+    def _has_vector_actions(self) -> bool:
+        return isinstance(self.actions, Box) or (
+            isinstance(self.actions, Choices) and np.ndim(self.actions.values[0]) > 0
+        )
+
+
+def _are_numbers(actions: Any, shape: tuple[int, ...]) -> bool:
+    if isinstance(actions, Choices):
+        return all(np.shape(v) == shape and np.asarray(v).dtype.kind in "iuf" for v in actions.values)
+    return actions.low.shape == shape if isinstance(actions, Box) else not isinstance(actions, TopK)
+
+
+def _as_loss(loss: losses.Loss | str | Callable[..., Any]) -> losses.Loss:
+    if isinstance(loss, losses.Loss):
+        return loss
+    if isinstance(loss, str):
+        return losses.get(loss)
+    if inspect.isclass(loss) and issubclass(loss, losses.Loss):
+        raise InputError(f"Pass an instance of the loss, such as {loss.__name__}(...), not the class.")
+    if not callable(loss):
+        raise InputError(f"loss must come from vb.losses or be a function loss(quantity, action), but got {loss!r}.")
+    return losses.Function(loss)

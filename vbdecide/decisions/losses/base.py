@@ -1,0 +1,78 @@
+"""What every loss can do, and a loss made of a user's function."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from vbdecide.core.errors import InputError
+from vbdecide.core.types import Array
+from vbdecide.decisions.actions import ActionSet, Interval
+
+
+class Loss(ABC):
+    """The cost of an action for each draw of a quantity.
+
+    Only ``__call__`` is required. The other members are knowledge that saves a numerical search or
+    makes a bound exact.
+    """
+
+    #: One draw of the quantity is a number (0) or a vector (1); None if either will do.
+    quantity_ndim: ClassVar[int | None] = None
+    #: The action estimates the quantity: the loss is convex in it, and least where the two are equal.
+    estimates: ClassVar[bool] = False
+
+    @abstractmethod
+    def __call__(self, quantity: Array, action: Any) -> Array:
+        """The loss for each draw, shape (n,)."""
+
+    def actions(self, shape: tuple[int, ...]) -> ActionSet:
+        """The actions when the decision names none, given the shape of one draw."""
+        if shape:
+            raise InputError(
+                f"The quantity has shape {shape}, so the loss needs actions=..., "
+                "or units=True for one decision about each element."
+            )
+        return Interval()
+
+    def best_action(self, quantity: Array, weights: Array) -> Any:
+        """The action of least expected loss among :meth:`actions`; None to search for it."""
+        return None
+
+    def least(self, quantity: Array) -> Array | None:
+        """Each draw's loss under its own best action among :meth:`actions`; None to search for it."""
+        return None
+
+    def constants(self, one: Any, other: Any) -> tuple[float, float] | None:
+        """The Lipschitz constant and the range of ``loss(., one) - loss(., other)``; None to estimate them."""
+        return None
+
+    def states(self, quantity: Array) -> Array | None:
+        """Values of the quantity that include the worst for every action, if a few do."""
+        return None
+
+    @property
+    def tail_level(self) -> float | None:
+        """The quantile of the quantity that the best action follows, if there is one."""
+        return None
+
+    def describe(self, label: Any) -> str | None:
+        """Words for an action that is a bare code."""
+        return None
+
+
+@dataclass(frozen=True)
+class Function(Loss):
+    """A user's ``function(quantity, action)``, vectorised over draws."""
+
+    function: Callable[[Array, Any], Any]
+
+    def __call__(self, quantity: Array, action: Any) -> Array:
+        losses = np.asarray(self.function(quantity, action), dtype=float)
+        # An action such as "do nothing" may cost the same whatever happens.
+        return np.full(len(quantity), losses) if losses.ndim == 0 else losses
+
+    def __repr__(self) -> str:
+        return getattr(self.function, "__name__", "function").replace("<lambda>", "function")

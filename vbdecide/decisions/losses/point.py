@@ -1,0 +1,139 @@
+"""Losses whose action is a guess at the quantity."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from vbdecide.core.errors import InputError, check_finite, check_level, check_positive
+from vbdecide.core.types import Array
+from vbdecide.core.weighted import weighted_mean, weighted_quantile
+from vbdecide.decisions.losses.base import Loss
+
+
+class _Guess(Loss):
+    quantity_ndim = 0
+    estimates = True
+
+
+@dataclass(frozen=True)
+class Squared(_Guess):
+    """The squared error; the best action is the mean."""
+
+    def __call__(self, quantity: Array, action: Any) -> Array:
+        return (quantity - action) ** 2
+
+    def best_action(self, quantity: Array, weights: Array) -> float:
+        return float(weighted_mean(quantity, weights))
+
+    def constants(self, one: float, other: float) -> tuple[float, float]:
+        return 2 * abs(one - other), np.inf
+
+
+class _Hinged(_Guess):
+    @property
+    def slopes(self) -> tuple[float, float]:
+        """The cost of each unit by which the action is too low, and too high."""
+        return 1.0, 1.0
+
+    @property
+    def tail_level(self) -> float:
+        return self.slopes[0] / sum(self.slopes)
+
+    def __call__(self, quantity: Array, action: Any) -> Array:
+        error = quantity - action
+        return np.maximum(self.slopes[0] * error, -self.slopes[1] * error)
+
+    def best_action(self, quantity: Array, weights: Array) -> float:
+        return weighted_quantile(quantity, weights, self.tail_level)
+
+    def constants(self, one: float, other: float) -> tuple[float, float]:
+        return sum(self.slopes), sum(self.slopes) * abs(one - other)
+
+
+@dataclass(frozen=True)
+class Absolute(_Hinged):
+    """The absolute error; the best action is the median."""
+
+
+@dataclass(frozen=True)
+class Quantile(_Hinged):
+    """The pinball loss; the best action is the quantile at `level`."""
+
+    level: float
+
+    def __post_init__(self) -> None:
+        check_level("level", self.level)
+
+    @property
+    def slopes(self) -> tuple[float, float]:
+        return self.level, 1 - self.level
+
+
+@dataclass(frozen=True)
+class Newsvendor(_Hinged):
+    """Each unit short costs `underage` and each unit over costs `overage`."""
+
+    underage: float
+    overage: float
+
+    def __post_init__(self) -> None:
+        check_positive("underage", self.underage)
+        check_positive("overage", self.overage)
+
+    @property
+    def slopes(self) -> tuple[float, float]:
+        return self.underage, self.overage
+
+
+@dataclass(frozen=True)
+class Linex(_Guess):
+    """exp(a e) - a e - 1 for e = action - quantity: with `a` above 0, too high a guess costs exponentially."""
+
+    a: float
+
+    def __post_init__(self) -> None:
+        if check_finite("a", self.a) == 0:
+            raise InputError("Linex needs a other than 0; its limit there is Squared().")
+
+    def __call__(self, quantity: Array, action: Any) -> Array:
+        error = self.a * (action - quantity)
+        # The cap keeps sums of cubes finite; such a loss is beyond any tolerance already.
+        return np.expm1(np.minimum(error, 200)) + np.maximum(error - 200, 0) * np.exp(200) - error
+
+    def best_action(self, quantity: Array, weights: Array) -> float:
+        edge = quantity.min() if self.a > 0 else quantity.max()
+        return float(edge - np.log(weights @ np.exp(self.a * (edge - quantity))) / self.a)
+
+    def constants(self, one: float, other: float) -> tuple[float, float]:
+        return np.inf, np.inf
+
+
+@dataclass(frozen=True)
+class Huber(_Guess):
+    """Half the squared error up to `delta`, and linear beyond."""
+
+    delta: float = 1.0
+
+    def __post_init__(self) -> None:
+        check_positive("delta", self.delta)
+
+    def __call__(self, quantity: Array, action: Any) -> Array:
+        error = np.abs(quantity - action)
+        inner = np.minimum(error, self.delta)
+        return inner * (error - inner / 2)
+
+    def best_action(self, quantity: Array, weights: Array) -> float:
+        from scipy.optimize import brentq
+
+        median = weighted_quantile(quantity, weights, 0.5)
+        offsets = quantity - median
+        # The root lies within delta of the median, and within the draws.
+        reach = 1.01 * min(self.delta, float(np.abs(offsets).max()))
+        if reach == 0:
+            return median
+        share = brentq(lambda t: weights @ np.clip(offsets - t * reach, -self.delta, self.delta), -2, 2)
+        return float(median + share * reach)
+
+    def constants(self, one: float, other: float) -> tuple[float, float]:
+        return min(abs(one - other), 2 * self.delta), 2 * self.delta * abs(one - other)
