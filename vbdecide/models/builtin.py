@@ -1,0 +1,98 @@
+"""What the built-in models share: one fused routine for the density and its gradient."""
+
+from abc import abstractmethod
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from vbdecide.core.errors import InputError
+from vbdecide.core.types import Array, Values
+from vbdecide.models.constraints import Constraint
+from vbdecide.models.model import Model
+
+# Work arrays of this many numbers stay in a processor's second-level cache.
+CACHE_CELLS = 2**15
+
+
+class BuiltinModel(Model):
+    """A model whose density is written directly on the unconstrained scale.
+
+    Subclasses work on *points*: an array of shape (dim,) for one draw or (dim, n) for several. One
+    routine then serves both, and a sampler's single draws get scalar arithmetic.
+    """
+
+    def __init__(self, params: Mapping[str, Constraint], coords: Mapping[str, Any] | None = None) -> None:
+        super().__init__(self._constrained_density, params, vectorized=True, coords=coords)
+
+    @abstractmethod
+    def _evaluate(self, points: Array, grad: Array | None) -> Any:
+        """The log density of each point. Its gradient is added to ``grad``, if that is given."""
+
+    @property
+    def _block(self) -> int:
+        """How many draws to evaluate together."""
+        return max(16, CACHE_CELLS // self.dim)
+
+    def _constrained_density(self, values: Values) -> Array:
+        z = self.unconstrain(values)
+        return self.logp(z) - self.log_jacobian(z)
+
+    def _evaluate_rows(self, z: Array, grad: Array | None) -> Array:
+        with np.errstate(all="ignore"):
+            if len(z) == 1:
+                value = self._evaluate(z[0], None if grad is None else grad[0])
+                return np.array([value if value < np.inf else -np.inf])
+            values, block = np.empty(len(z)), self._block
+            for start in range(0, len(z), block):
+                part = slice(start, start + block)
+                values[part] = self._evaluate(np.ascontiguousarray(z[part].T), None if grad is None else grad[part].T)
+            return np.where(values < np.inf, values, -np.inf)
+
+    def logp(self, z: Array) -> Array:
+        return self._evaluate_rows(z, None)
+
+    def logp_and_grad(self, z: Array) -> tuple[Array, Array]:
+        grad = np.zeros(z.shape)
+        return self._evaluate_rows(z, grad), grad
+
+
+def column(vector: Array, points: Array) -> Array:
+    """``vector`` shaped to broadcast down the first axis of ``points``."""
+    return vector if points.ndim == 1 else vector[:, None]
+
+
+def inner(a: Array, b: Array) -> Any:
+    """The sum of products down the first axis."""
+    return a.dot(b) if a.ndim == 1 else np.einsum("in,in->n", a, b)
+
+
+def finite_array(name: str, values: Any) -> Array:
+    """``values`` as a new array of floats, or raise if any is missing or is not a number."""
+    try:
+        array = np.array(values, dtype=float)
+    except (TypeError, ValueError):
+        raise InputError(f"{name} must be a rectangular array of numbers, with none missing.") from None
+    if not array.size:
+        raise InputError(f"{name} is empty; pass at least one value.")
+    if not np.isfinite(array).all():
+        raise InputError(f"{name} has missing or infinite values; drop or fill them first.")
+    return array
+
+
+def covariance_factor(name: str, cov: Any, dim: int) -> Array:
+    """The Cholesky factor of a covariance given as a matrix, a vector of variances or one variance."""
+    matrix = finite_array(name, cov)
+    if matrix.size == 1 or matrix.shape == (dim,):
+        matrix = np.eye(dim) * matrix.ravel()
+    if matrix.shape != (dim, dim):
+        raise InputError(f"{name} has shape {matrix.shape}; pass a {dim} by {dim} matrix or {dim} variances.")
+    scale = np.sqrt(np.abs(np.diag(matrix)))
+    if np.any(np.abs(matrix - matrix.T) > 1e-8 * np.outer(scale, scale)):
+        raise InputError(f"{name} is not symmetric; pass a covariance matrix, not its factor.")
+    try:
+        return np.linalg.cholesky(matrix)
+    except np.linalg.LinAlgError:
+        raise InputError(
+            f"{name} is not positive definite; variances must be above 0 and correlations between -1 and 1."
+        ) from None

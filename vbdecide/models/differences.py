@@ -1,0 +1,90 @@
+"""Finite differences: the gradient of a density that has none, and the check of one that has."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from vbdecide.core.types import Array
+
+LogDensity = Callable[[Array], Array]
+
+_ROUNDING = 4 * np.finfo(float).eps
+_FIRST_STEP = 1e-5
+_LONGEST_STEP = 10.0
+_ROUNDS = 6
+# A second difference is the squared step in local sds, so this allows steps of a hundredth of an sd.
+_MOST_BEND = 1e-4
+_CELLS = 2**20
+_CHECK_STEPS = (1e-5, 1e-7, 1e-3, 1e-9, 1e-11, 1e-1, 1e-4, 1e-6, 1e-8, 1e-10, 1e-2)
+_CHECK_TOLERANCE = 2e-3
+
+
+def _both_sides(logp: LogDensity, z: Array, rows: Array, columns: Array, steps: Array) -> tuple[Array, Array]:
+    """The density a step above and below ``z[rows]`` along ``columns``, in batches of bounded size."""
+    sides = np.empty((2, len(rows)))
+    size = max(1, _CELLS // max(z.shape[1], 1024))
+    for start in range(0, len(rows), size):
+        part = slice(start, start + size)
+        points = np.stack([z[rows[part]]] * 2)
+        points[:, np.arange(points.shape[1]), columns[part]] += [steps[part], -steps[part]]
+        sides[:, part] = logp(points.reshape(-1, z.shape[1])).reshape(2, -1)
+    return sides[0], sides[1]
+
+
+def numerical_gradient(logp: LogDensity, z: Array, value: Array) -> Array:
+    """Central differences at rows ``z``, whose densities are ``value``, with a step fitted to each coordinate.
+
+    A step shrinks where the density bends across it or ends within it, and grows where the change
+    is lost in rounding. A well-scaled coordinate needs only the first step.
+    """
+    grad = np.zeros(z.shape)
+    rows, columns = np.nonzero(np.broadcast_to(np.isfinite(value)[:, None], z.shape))
+    relative = np.full(len(rows), _FIRST_STEP)
+    for _ in range(_ROUNDS):
+        at, centre = z[rows, columns], value[rows]
+        steps = np.maximum(relative * np.maximum(np.abs(at), 1), 16 * np.spacing(np.abs(at)))
+        steps = (at + steps) - at
+        above, below = _both_sides(logp, z, rows, columns, steps)
+        rise, fall = above - centre, centre - below
+        bend, noise = np.abs(rise - fall), _ROUNDING * np.maximum(np.abs(centre), 1)
+        inside = np.isfinite(bend)
+        slopes = np.where(inside, (rise + fall) / 2, np.where(np.isfinite(rise), rise, fall)) / steps
+        grad[rows, columns] = np.where(np.isfinite(slopes), slopes, 0)
+        limit = np.maximum(_MOST_BEND, 1e4 * noise)
+        shrink = ~inside | (bend > limit)
+        grow = (np.abs(rise) < 1e6 * noise) & (bend < 1e-4 * limit)
+        grow &= (relative >= _FIRST_STEP) & (relative < _LONGEST_STEP / 2)
+        if not (again := shrink | grow).any():
+            break
+        relative = relative * np.where(shrink, np.clip(0.1 * np.sqrt(limit / bend), 1e-3, 0.1), 100)
+        rows, columns, relative = rows[again], columns[again], relative[again]
+    return grad
+
+
+def first_wrong_slope(logp: LogDensity, point: Array, grad: Array, columns: Array) -> tuple[int, float] | None:
+    """A coordinate among ``columns`` whose slope at ``point`` is clearly not ``grad``, and its true slope.
+
+    No one step suits every scale or precision. So a slope is wrong only if no step confirms it and
+    two steps agree with each other on something else.
+    """
+    noise = _ROUNDING * max(abs(float(logp(point[None])[0])), 1)
+    slopes, errors = np.empty((2, len(_CHECK_STEPS), len(point)))
+    for attempt, relative in enumerate(_CHECK_STEPS):
+        at = point[columns]
+        steps = (at + relative * np.maximum(np.abs(at), 1)) - at
+        above, below = _both_sides(logp, point[None], np.zeros(len(columns), int), columns, steps)
+        slope = (above - below) / (2 * steps)
+        slopes[attempt, columns], errors[attempt, columns] = slope, noise / steps
+        confirmed = np.isfinite(slope) & (np.abs(slope - grad[columns]) <= _CHECK_TOLERANCE * np.abs(slope))
+        if not len(columns := columns[~confirmed]):
+            return None
+    order = np.argsort(_CHECK_STEPS)
+    for column in columns:
+        slope, error = slopes[order, column], errors[order, column]
+        doubt = np.nan_to_num(np.abs(np.diff(slope)) + error[:-1], nan=np.inf)
+        # A density of low precision is flat over the shortest steps, which is no evidence.
+        doubt[(slope[:-1] == 0) & np.any(slope != 0)] = np.inf
+        best = int(np.argmin(doubt))
+        if np.isfinite(doubt[best]) and not abs(slope[best] - grad[column]) <= 30 * doubt[best]:
+            return int(column), float(slope[best])
+    return None

@@ -1,0 +1,173 @@
+"""Exact posteriors of Gaussian regressions, with or without one set of varying intercepts.
+
+Given the noise sd and the sd of the intercepts, everything else is Gaussian. So those two are
+tabulated with the rest integrated out, and the rest is drawn exactly for each draw of them.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import linalg, special
+
+from vbdecide.core.densities import Density
+from vbdecide.core.noise import uniforms
+from vbdecide.core.types import Array
+from vbdecide.models.base import BaseModel, ExactPosterior
+from vbdecide.models.priors import LOG_ROOT_TWO_PI, ScalePrior
+from vbdecide.models.quadrature import ScaleGrid, tabulate
+
+# With varying intercepts each draw needs its own Cholesky factor; past this size sampling is cheaper.
+_MOST_COEFFICIENTS = 80
+_CELLS = 2**17
+
+
+class LinearGaussian:
+    """Least-squares rows ``[x, y]``, each of which says that ``y - x @ beta`` is normal noise.
+
+    Parameters
+    ----------
+    prior
+        Rows with unit noise.
+    within
+        Rows with noise ``sigma``.
+    means, counts
+        One row for each group, with noise ``sigma / sqrt(count)`` plus an effect of sd ``tau``.
+    n_rows
+        The power of ``1 / sigma`` in the likelihood.
+    constant
+        The log of the normalising constants of the coefficients' prior and the likelihood.
+    start
+        Rough values of log ``sigma`` and log ``tau``.
+    """
+
+    def __init__(
+        self, prior: Array, within: Array, means: Array, counts: Array, n_rows: float, constant: float, start: Array
+    ) -> None:
+        self.counts, self.n_rows, self.start = counts, n_rows, start
+        self.size = p = prior.shape[1] - 1
+        sigma, tau = np.exp(start)
+        stacked = np.vstack([prior, within / sigma, means * np.sqrt(counts / (sigma**2 + counts * tau**2))[:, None]])
+        factor = np.linalg.qr(np.vstack([stacked, np.zeros((p, p + 1))]), mode="r")
+        self.identified = bool(np.all(np.abs(np.diag(factor))[:p] > 1e-11 * np.linalg.norm(stacked, axis=0)[:p]))
+        if not self.identified:
+            return
+        # Coordinates in which the posterior at the start is standard keep the normal equations accurate.
+        basis = linalg.solve_triangular(factor[:p, :p], np.eye(p))
+        self.centre = basis @ factor[:p, p]
+        self.basis = basis @ np.linalg.svd(within[:, :p] @ basis)[2].T if len(within) else basis
+        change = np.block([[self.basis, -self.centre[:, None]], [np.zeros(p), 1.0]])
+        self.prior, self.within = ((rows @ change).T @ (rows @ change) for rows in (prior, within))
+        self.means = means @ change
+        self.constant = constant - np.log(np.abs(np.diag(factor)[:p])).sum() + p * LOG_ROOT_TWO_PI
+        self.sizes, kind, self.repeats = np.unique(counts, return_inverse=True, return_counts=True)
+        self.scatter = np.zeros((p + 1, p + 1, len(self.sizes)))
+        for k in range(len(self.sizes)):
+            self.scatter[:, :, k] = self.means[kind == k].T @ self.means[kind == k]
+        self.block = max(32, _CELLS // (len(counts) + (p + 1) ** (2 if len(counts) else 1)))
+
+    def _factor(self, log_scales: Array) -> tuple[Array, Array, Array, Array | None]:
+        """The precision's Cholesky factor L: its diagonal, L^-1 of the data, the misfit, and L if not diagonal."""
+        p = self.size
+        noise, spread = np.exp(2 * log_scales.T)
+        if not len(self.counts):
+            # The basis makes both matrices diagonal in the coefficients.
+            diagonal = np.diag(self.prior)[:, None] + np.diag(self.within)[:, None] / noise
+            pivots = np.sqrt(diagonal[:p])
+            solved = (self.prior[:p, p, None] + self.within[:p, p, None] / noise) / pivots
+            return pivots, solved, diagonal[p] - np.sum(solved**2, axis=0), None
+        weights = self.sizes[:, None] / (noise + self.sizes[:, None] * spread)
+        lower = np.tensordot(self.scatter, weights, 1) + self.prior[..., None] + self.within[..., None] / noise
+        # Unlike LAPACK, this gives NaN for one hopeless matrix without failing the batch.
+        for j in range(p + 1):
+            lower[j:, j] -= np.einsum("ikn,kn->in", lower[j:, :j], lower[j, :j])
+            if j < p:
+                lower[j:, j] /= np.sqrt(lower[j, j])
+        return lower[np.arange(p), np.arange(p)], lower[p, :p], lower[p, p], lower
+
+    def log_marginal(self, log_scales: Array) -> Array:
+        """The log density of the data given rows of log ``sigma`` and log ``tau``."""
+        values = []
+        for start in range(0, len(log_scales), self.block):
+            part = log_scales[start : start + self.block]
+            pivots, _, misfit, _ = self._factor(part)
+            inflation = self.repeats @ np.log1p(np.outer(self.sizes, np.exp(2 * (part[:, 1] - part[:, 0]))))
+            value = self.constant - self.n_rows * part[:, 0] - np.log(pivots).sum(axis=0) - (inflation + misfit) / 2
+            values.append(np.where((misfit > -1e-6) & np.isfinite(value), value, -np.inf))
+        return np.concatenate(values)
+
+    def draw(self, log_scales: Array, normals: Array) -> tuple[Array, Array]:
+        """Coefficients and group effects given the scales, from one standard normal for each."""
+        p = self.size
+        pivots, solved, _, lower = self._factor(log_scales)
+        white = solved + normals[:, :p].T
+        for j in reversed(range(p)):
+            if lower is not None:
+                white[j] -= np.einsum("in,in->n", lower[j + 1 : p, j], white[j + 1 :])
+            white[j] /= pivots[j]
+        noise, spread = np.exp(2 * log_scales.T)[:, :, None]
+        information = self.counts / noise
+        variance = 1 / (information + 1 / spread)
+        residuals = self.means[:, p] - white.T @ self.means[:, :p].T
+        effects = variance * information * residuals + np.sqrt(variance) * normals[:, p:]
+        return self.centre + white.T @ self.basis.T, effects
+
+
+@dataclass(frozen=True, eq=False)
+class _Posterior(Density):
+    model: BaseModel
+    system: LinearGaussian
+    free: list[int]
+    grid: ScaleGrid | None
+    log_evidence: float
+    assemble: Callable[[Array, Array, Array], Array]
+
+    @property
+    def dim(self) -> int:
+        return self.model.dim
+
+    def sample(self, n: int, rng: np.random.Generator, *, stratified: bool = False) -> Array:
+        k = len(self.free)
+        levels = uniforms(n, self.dim if stratified else k, rng, stratified=stratified)
+        normals = special.ndtri(levels[:, k:]) if stratified else rng.standard_normal((n, self.dim - k))
+        log_scales = np.tile(self.system.start, (n, 1))
+        if self.grid:
+            log_scales[:, self.free] = self.grid.quantiles(levels[:, :k])
+        z = np.empty((n, self.dim))
+        for start in range(0, n, self.system.block):
+            part = slice(start, start + self.system.block)
+            z[part] = self.assemble(*self.system.draw(log_scales[part], normals[part]), log_scales[part])
+        return z
+
+    def log_prob(self, z: Array) -> Array:
+        return self.model.logp(z) - self.log_evidence
+
+
+def gaussian_posterior(
+    model: BaseModel,
+    system: LinearGaussian,
+    priors: Sequence[ScalePrior | None],
+    assemble: Callable[[Array, Array, Array], Array],
+) -> ExactPosterior | None:
+    """The posterior of ``model``, or None if it is improper or cannot be tabulated accurately.
+
+    ``priors`` are those of ``sigma`` and ``tau``; None holds one at its start. ``assemble`` makes the
+    model's unconstrained rows from coefficients, group effects and the two log scales.
+    """
+    if not system.identified or (len(system.counts) and system.size > _MOST_COEFFICIENTS):
+        return None
+    free = {i: prior for i, prior in enumerate(priors) if prior is not None}
+
+    def log_density(points: Array) -> Array:
+        log_scales = np.tile(system.start, (len(points), 1))
+        log_scales[:, list(free)] = points
+        return system.log_marginal(log_scales) + sum(prior.of_log(log_scales[:, i])[0] for i, prior in free.items())
+
+    grid = tabulate(log_density, system.start[list(free)]) if free else None
+    if free and grid is None:
+        return None
+    log_evidence = grid.log_total if grid else float(system.log_marginal(system.start[None])[0])
+    description = ("a Gaussian", "quadrature over one variance", "quadrature over two variances")[len(free)]
+    return ExactPosterior(
+        _Posterior(model, system, list(free), grid, log_evidence, assemble), log_evidence, description
+    )
