@@ -43,7 +43,9 @@ def split_name(column: str) -> tuple[str, Index]:
     return column, ()
 
 
-def gather(names: Sequence[str], chosen: Sequence[int], origin: str) -> tuple[dict[str, Variable], int]:
+def gather(
+    names: Sequence[str], chosen: Sequence[int], origin: str, base: int | None
+) -> tuple[dict[str, Variable], int]:
     """The variables that the ``chosen`` columns make up, and whether their indices count from 0 or 1.
 
     Columns that do not fill a whole array stay scalars, named as elements, so that none is renumbered.
@@ -54,14 +56,18 @@ def gather(names: Sequence[str], chosen: Sequence[int], origin: str) -> tuple[di
     groups: dict[str, dict[Index, int]] = {}
     for column, (name, index) in zip(chosen, split, strict=True):
         groups.setdefault(name, {})[index] = column
-    base = 0 if any(0 in index for _, index in split) else 1
+    if base is None:
+        base = min(1, min((entry for _, index in split for entry in index if isinstance(entry, int)), default=0))
     variables = {}
     for name, elements in groups.items():
         check_size(origin, 0, max(map(len, elements)))
         if whole := _whole_array(elements, base):
             variables[name] = whole
         else:
-            variables |= {element_name(name, index): Variable(np.array(at)) for index, at in elements.items()}
+            variables |= {
+                names[at] if () in elements else element_name(name, index): Variable(np.array(at))
+                for index, at in elements.items()
+            }
     return variables, base
 
 

@@ -9,14 +9,14 @@ from typing import Any
 
 from vbdecide.core.draws import Draws
 from vbdecide.core.errors import InputError
-from vbdecide.interop import stan_csv
-from vbdecide.interop.raw import RawDraws, Request, to_draws
+from vbdecide.interop import json_draws, netcdf, npz, stan_csv, tables
+from vbdecide.interop.raw import NOT_LOADED, RawDraws, Request, to_draws
 from vbdecide.interop.streams import open_bytes
 
 PathLike = str | os.PathLike[str]
 
 # Each is a module with recognises(head) and load(path, request). The first to recognise a file reads it.
-FORMATS = [stan_csv]
+FORMATS = [netcdf, npz, json_draws, stan_csv, tables]
 LARGE_BYTES = 20_000_000
 _HEAD_BYTES = 1 << 16
 
@@ -64,7 +64,13 @@ def read(
     request = Request(index_base=index_base)
     if variables is not None and sum(path.stat().st_size for path in paths) > LARGE_BYTES:
         request = Request({variables} if isinstance(variables, str) else set(variables), elements or {}, index_base)
-    return to_draws([_load(path, request) for path in paths], request)
+    draws = to_draws([_load(path, request) for path in paths], request)
+    if NOT_LOADED not in draws.source.unusable.values() and all((v == v[0]).all() for v in draws.values()):
+        raise InputError(
+            f"{draws.source.name} is one draw copied {draws.n_draws:,} times, so every variable is constant: a point, "
+            "not draws. The fit collapsed; run it again (for Pathfinder, with more paths or psis_resample=false)."
+        )
+    return draws
 
 
 def _load(path: Path, request: Request) -> RawDraws:

@@ -1,7 +1,6 @@
 """The role of each column of a table of draws, and the draws that its rows then make."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -32,17 +31,28 @@ class Header:
         The columns to load, in order.
     roles
         The column that holds the chain, the draw's number, the log weight and so on, where there is one.
+        In Stan's own output (``stan``) only names that end in two underscores can have a role.
     """
 
-    def __init__(self, names: Sequence[str], request: Request, name: str, line: int | None = None) -> None:
+    def __init__(
+        self,
+        names: Sequence[str],
+        request: Request,
+        name: str,
+        line: int | None = None,
+        *,
+        stan: bool = False,
+        base: int | None = None,
+    ) -> None:
         self.name, self.origin = name, name if line is None else f"{name}, line {line}"
         if len(names) > _MOST_COLUMNS:
             raise InputError(f"{self.origin}: the limit is {_MOST_COLUMNS:,} columns; save fewer variables.")
         self.names = [column.strip() for column in names]
-        self.roles, self.bookkeeping = _find_roles(self.names)
+        self.roles, self.bookkeeping = _find_roles(self.names, stan)
+        _check_not_a_summary(self.names, self.origin)
         self.stats = {self.names[at]: at for at in self.bookkeeping if self.names[at].endswith("__")}
         chosen = sorted(set(range(len(names))).difference(self.bookkeeping))
-        found, self.index_base = gather(self.names, chosen, self.origin)
+        found, self.index_base = gather(self.names, chosen, self.origin, 1 if stan else base)
         if request.index_base is not None:
             found = _renumbered(found, request.index_base - self.index_base)
         request = request.among([key.partition("[")[0] for key in found])
@@ -52,33 +62,47 @@ class Header:
         self.needed = np.unique(np.concatenate([[*self.roles.values(), *self.stats.values()], *columns])).astype(int)
 
     def assemble(
-        self, values: Array, comments: Sequence[tuple[int, str]] = (), problems: Mapping[int, str] | None = None
+        self,
+        values: Array,
+        comments: Sequence[tuple[int, str]] = (),
+        problems: Mapping[int, str] | None = None,
+        blocks: Mapping[str, Array] | None = None,
     ) -> RawDraws:
-        """Draws from the ``needed`` columns' values. ``problems`` says why a column does not hold numbers."""
+        """Draws from the ``needed`` columns' values.
+
+        ``problems`` says why a column does not hold numbers. ``blocks`` are further variables for the same rows.
+        """
         raw = RawDraws(self.name, index_base=self.index_base, origin=self.origin, layout=self.names)
         problems = problems or {}
-
-        def pick(columns: Mapping[str, int]) -> dict[str, Array]:
-            return {key: values[:, np.searchsorted(self.needed, at)] for key, at in columns.items()}
-
-        values = values[stan_rows.first_draw(raw, len(values), pick(self.stats), comments) :]
-        for role, column in pick(self.roles).items():
-            if len(rows := np.flatnonzero(np.isnan(column))):
-                why = problems.get(self.roles[role], f"it is empty in draw {rows[0] + 1}; fill it or remove the row.")
-                raise InputError(f"{self.name}: column {self.names[self.roles[role]]!r} cannot be used: {why}")
-        if "warm_up" in self.roles and (warm_up := pick(self.roles)["warm_up"] != 0).any():
+        stats, roles = ({k: self._column(values, at) for k, at in c.items()} for c in (self.stats, self.roles))
+        variables = dict(self.variables)
+        for role, at in self.roles.items():
+            if len(empty := np.flatnonzero(np.isnan(roles[role]))):
+                why = problems.get(at, f"it is empty in draw {empty[0] + 1}; fill it or remove the row.")
+                raise InputError(f"{self.name}: column {self.names[at]!r} cannot be used: {why}")
+            # A model can have a variable called draw or chain, but it would not count.
+            if role != "log_weight" and np.any(roles[role] != np.round(roles[role])):
+                variables[self.names[at]] = Variable(np.array(at))
+                del roles[role]
+        rows = np.arange(stan_rows.first_draw(raw, len(values), stats, comments), len(values))
+        if "warm_up" in roles and (warm_up := roles["warm_up"][rows] != 0).any():
             raw.set_aside.append(f"{warm_up.sum()} rows are marked as warm-up.")
-            values = values[~warm_up]
-        order, raw.chains = _chain_order(pick(self.roles), len(values))
-        values = values[order]
-        roles = pick(self.roles)
-        raw.log_weights = roles.get("log_weight")
-        raw.diverging = roles["diverging"] != 0 if "diverging" in roles else None
-        raw.log_ratios = stan_rows.log_ratios(pick(self.stats), comments)
-        if aside := [self.names[at] or "(row names)" for at in self.bookkeeping]:
+            rows = rows[~warm_up]
+        order, raw.chains = _chain_order({role: column[rows] for role, column in roles.items()}, len(rows))
+        kept = _as_slice(rows[order])
+        values = values[kept]
+        if "log_weight" in roles:
+            raw.log_weights = roles["log_weight"][kept]
+            raw.set_aside.append(f"Draws are weighted by the log weights in {self.names[self.roles['log_weight']]!r}.")
+        elif weights := [key for key in variables if key.lower().strip("._") in ("weight", "weights", "lw")]:
+            raw.set_aside.append(f"{weights[0]!r} is read as a variable; to weight draws, add a column .log_weight.")
+        raw.diverging = roles["diverging"][kept] != 0 if "diverging" in roles else None
+        raw.log_ratios = stan_rows.log_ratios({key: column[kept] for key, column in stats.items()}, comments)
+        if aside := [self.names[at] or "(row names)" for at in self.bookkeeping if self.names[at] not in variables]:
             raw.set_aside.append(f"Sampler and bookkeeping columns are not variables: {listed(aside, 12)}.")
+        raw.variables = {key: block[kept] for key, block in (blocks or {}).items()}
         raw.unusable = dict.fromkeys(self.skipped, NOT_LOADED)
-        for key, variable in self.variables.items():
+        for key, variable in variables.items():
             if problems and (bad := [problems[at] for at in variable.columns.flat if at in problems]):
                 raw.unusable[key] = bad[0]
                 continue
@@ -87,13 +111,24 @@ class Header:
                 raw.coords[key] = variable.labels
         return raw
 
+    def _column(self, values: Array, at: int) -> Array:
+        return values[:, np.searchsorted(self.needed, at)]
 
-def _find_roles(names: Sequence[str]) -> tuple[dict[str, int], list[int]]:
+
+def _check_not_a_summary(names: Sequence[str], origin: str) -> None:
+    keys = {name.lower().strip(".") for name in names}
+    if "mean" in keys and keys & {"r_hat", "rhat", "ess_bulk", "n_eff", "hdi_3%", "2.5%"}:
+        raise InputError(f"{origin}: this is a summary of a fit, not its draws; pass a table with one draw a row.")
+    if "value" in keys and keys & {"variable", "parameter"}:
+        raise InputError(f"{origin}: the table is in long form; pivot it so that each variable has a column.")
+
+
+def _find_roles(names: Sequence[str], stan: bool) -> tuple[dict[str, int], list[int]]:
     keys = [name.lower().strip("._").replace(" ", "_").replace(".", "_").replace("-", "_") for name in names]
     roles: dict[str, int] = {}
     bookkeeping = {at for at, name in enumerate(names) if name.lower() in _ROW_NAMES or _is_sampler_column(name)}
     for role, spellings in _ROLES.items():
-        if found := [at for at, key in enumerate(keys) if key in spellings]:
+        if found := [at for at, key in enumerate(keys) if key in spellings and (not stan or at in bookkeeping)]:
             # Beside .draw or draw__, a plain draw is one of the model's variables.
             found = [at for at in found if names[at].strip("._") != names[at]] or found
             roles[role] = min(found, key=lambda at: spellings.index(keys[at]))
@@ -109,12 +144,12 @@ def _renumbered(variables: dict[str, Variable], shift: int) -> dict[str, Variabl
     """Lone elements carry their index in their name, which must follow a change of base."""
     renamed = {}
     for key, variable in variables.items():
-        name, index = split_name(key)
+        name, index = split_name(key) if key.endswith("]") else (key, ())
         renamed[element_name(name, tuple(i + shift if isinstance(i, int) else i for i in index))] = variable
     return renamed
 
 
-def _chain_order(roles: Mapping[str, Array], n: int) -> tuple[Any, tuple[int, ...]]:
+def _chain_order(roles: Mapping[str, Array], n: int) -> tuple[Array, tuple[int, ...]]:
     """The order that puts rows chain after chain, and the length of each chain."""
     chain, draw = roles.get("chain", np.zeros(n)), roles.get("draw")
     order = np.argsort(chain, kind="stable")
@@ -126,7 +161,12 @@ def _chain_order(roles: Mapping[str, Array], n: int) -> tuple[Any, tuple[int, ..
         elif "chain" not in roles and 1 < len(starts := np.flatnonzero(draw == draw.min())) <= n // 4:
             # Chains were stacked without a column to name them: the count starts again with each.
             lengths = np.diff([0, *starts[1:], n])
-    return slice(None) if np.array_equal(order, np.arange(n)) else order, tuple(lengths.tolist())
+    return order, tuple(lengths.tolist())
+
+
+def _as_slice(rows: Array) -> Array | slice:
+    """Consecutive rows as a slice, which selects them without a copy."""
+    return slice(rows[0], rows[-1] + 1) if len(rows) and np.all(np.diff(rows) == 1) else rows
 
 
 def _take(values: Array, columns: Array) -> Array:

@@ -71,44 +71,50 @@ def check_size(name: str, values: int, axes: int = 0) -> None:
         raise InputError(f"{name} has a variable with {axes} axes; the limit is {MOST_AXES}.")
 
 
-def to_draws(parts: Sequence[RawDraws], request: Request) -> Draws:
-    """Join the parts as chains of one fit."""
-    first = parts[0]
+def join(parts: Sequence[RawDraws]) -> RawDraws:
+    """The parts as the chains of one fit, less the variables that any of them cannot use."""
+    first, unusable = parts[0], dict[str, str]()
     for part in parts:
         _check_same_layout(first, part)
-        if not sum(part.chains):
+        if not sum(part.chains) and not part.unusable:
             raise InputError(f"{part.name} holds no draws; check that the fit finished.")
-    name = first.name if len(parts) == 1 else f"{first.name} and {len(parts) - 1} more"
-    unusable = {variable: reason for part in parts for variable, reason in part.unusable.items()}
-    for part in parts:
-        unusable = _not_finite(part) | unusable
-    variables = {key: _join([part.variables[key] for part in parts]) for key in first.variables if key not in unusable}
-    set_aside = list(dict.fromkeys(sentence for part in parts for sentence in part.set_aside))
-    if broken := [key for key, reason in unusable.items() if reason != NOT_LOADED]:
-        set_aside.append(f"Variables that cannot be used were set aside: {listed(broken)}.")
-    if len(broken) < len(unusable):
-        set_aside.append(f"Not loaded, as not needed: {listed(key for key in unusable if key not in broken)}.")
-    if not variables:
-        reason = f"; variable {broken[0]!r} cannot be used: {unusable[broken[0]]}" if broken else "; pass draws."
-        raise InputError(f"{name} holds no usable variables{reason}")
-    _check_not_a_point(name, variables, complete=not unusable)
-    source = Source(
-        name=name,
+        unusable = _not_finite(part) | part.unusable | unusable
+    return replace(
+        first,
+        name=first.name if len(parts) == 1 else f"{first.name} and {len(parts) - 1} more",
+        variables={k: _join([part.variables[k] for part in parts]) for k in first.variables if k not in unusable},
+        chains=tuple(length for part in parts for length in part.chains),
+        coords={key: labels for key, labels in first.coords.items() if key not in unusable},
+        log_weights=_join([part.log_weights for part in parts]),
         method=first.method if all(part.method == first.method for part in parts) else None,
         independent=all(part.independent for part in parts),
-        set_aside=tuple(set_aside),
+        set_aside=list(dict.fromkeys(sentence for part in parts for sentence in part.set_aside)),
         unusable=unusable,
         # Separate fits leave different constants out of their log ratios.
         log_ratios=first.log_ratios if len(parts) == 1 else None,
         diverging=_join([part.diverging for part in parts]),
     )
+
+
+def to_draws(parts: Sequence[RawDraws], request: Request) -> Draws:
+    """The ``Draws`` that the parts make together."""
+    raw = join(parts)
+    if broken := [key for key, reason in raw.unusable.items() if reason != NOT_LOADED]:
+        raw.set_aside.append(f"Variables that cannot be used were set aside: {listed(broken)}.")
+    if skipped := [key for key, reason in raw.unusable.items() if reason == NOT_LOADED]:
+        raw.set_aside.append(f"Not loaded, as not needed: {listed(skipped)}.")
+    if not raw.variables and broken:
+        raise InputError(f"Variable {broken[0]!r} cannot be used: {raw.unusable[broken[0]]}")
+    if not raw.variables:
+        raise InputError(f"{raw.name} holds no variables; pass the draws of at least one.")
+    if sum(raw.chains) == 1:
+        raise InputError(f"{raw.name} holds a single point, not draws; pass a fit that has many draws.")
+    source = Source(
+        raw.name, raw.method, raw.independent, tuple(raw.set_aside), raw.unusable, raw.log_ratios, raw.diverging
+    )
+    base = raw.index_base if request.index_base is None else request.index_base
     return Draws(
-        variables,
-        chains=[length for part in parts for length in part.chains],
-        log_weights=_join([part.log_weights for part in parts]),
-        coords={key: labels for key, labels in first.coords.items() if key in variables},
-        index_base=first.index_base if request.index_base is None else request.index_base,
-        source=source,
+        raw.variables, chains=raw.chains, log_weights=raw.log_weights, coords=raw.coords, index_base=base, source=source
     )
 
 
@@ -129,20 +135,10 @@ def _not_finite(part: RawDraws) -> dict[str, str]:
     return reasons
 
 
-def _check_not_a_point(name: str, variables: Mapping[str, Array], *, complete: bool) -> None:
-    n = len(next(iter(variables.values())))
-    if n == 1:
-        raise InputError(f"{name} holds a single point, not draws; pass a fit that has many draws.")
-    if complete and all((values == values[0]).all() for values in variables.values()):
-        raise InputError(
-            f"{name} is one draw copied {n:,} times, so every variable is constant: a point, not draws. "
-            "The fit collapsed; run it again (for Pathfinder, with more paths or psis_resample=false)."
-        )
-
-
 def _check_same_layout(first: RawDraws, other: RawDraws) -> None:
     def signature(part: RawDraws) -> set[str]:
         names = part.layout or [f"{key}{list(v.shape[1:]) or ''}" for key, v in part.variables.items()]
+        names = [*names, *(() if part.layout else part.unusable)]
         labels = [f"{key} with labels {axes}" for key, axes in part.coords.items()]
         return {*names, *labels, *(["log weights"] if part.log_weights is not None else [])}
 

@@ -26,10 +26,10 @@ def promised_rows(config: Mapping[str, str]) -> int | None:
     if method == "sample" and "num_samples" in config:
         return _warm_up_rows(config) + _thinned(config, "num_samples")
     if method == "variational":
-        return _count(config, "output_samples") + 1
-    if method == "pathfinder" and _count(config, "num_paths") > 1 and config.get("psis_resample", "1") in _TRUE:
-        return _count(config, "num_psis_draws")
-    return _count(config, "draws" if method == "laplace" else "num_draws") or None
+        return count(config, "output_samples") + 1
+    if method == "pathfinder" and count(config, "num_paths") > 1 and config.get("psis_resample", "1") in _TRUE:
+        return count(config, "num_psis_draws")
+    return count(config, "draws" if method == "laplace" else "num_draws") or None
 
 
 def first_draw(raw: RawDraws, n: int, stats: Mapping[str, Array], comments: Sequence[tuple[int, str]]) -> int:
@@ -85,12 +85,13 @@ def _method(config: Mapping[str, str], stats: Mapping[str, Array]) -> str | None
     return next((method for column, method in marks.items() if column in stats), None)
 
 
-def _count(config: Mapping[str, str], key: str) -> int:
+def count(config: Mapping[str, str], key: str) -> int:
+    """A whole-number setting, or 0 if there is none."""
     return int(config[key]) if re.fullmatch(r"[0-9]{1,12}", config.get(key, "")) else 0
 
 
 def _thinned(config: Mapping[str, str], key: str) -> int:
-    return math.ceil(_count(config, key) / (_count(config, "thin") or 1))
+    return math.ceil(count(config, key) / (count(config, "thin") or 1))
 
 
 def _warm_up_rows(config: Mapping[str, str]) -> int:

@@ -1,12 +1,35 @@
 """Files opened through whatever compression they have."""
 
 import gzip
+import zipfile
+from collections.abc import Iterator
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
+
+from vbdecide.core.errors import InputError
+
+LONGEST_LINE = 100_000_000
 
 
-def open_bytes(path: Path) -> IO[bytes] | Any:
-    """The file's bytes, unpacked if it is gzipped."""
+def open_bytes(path: Path) -> Any:
+    """A binary stream of the file, or of what it packs if it is gzipped or a zip of one file."""
     with path.open("rb") as stream:
-        packed = stream.read(2) == b"\x1f\x8b"
-    return gzip.open(path) if packed else path.open("rb", buffering=1 << 20)
+        magic = stream.read(4)
+    if magic.startswith(b"\x1f\x8b"):
+        return gzip.open(path)
+    if magic == b"PK\x03\x04":
+        with zipfile.ZipFile(path) as archive:
+            members = [name for name in archive.namelist() if not name.startswith("__MACOSX") and name[-1] != "/"]
+            if len(members) == 1 and not members[0].endswith(".npy"):
+                return archive.open(members[0])
+    return path.open("rb", buffering=1 << 20)
+
+
+def numbered_lines(stream: Any, path: Path) -> Iterator[tuple[int, Any]]:
+    """Each line of a text or binary stream with its number, from 1."""
+    number = 0
+    while line := stream.readline(LONGEST_LINE):
+        number += 1
+        if len(line) == LONGEST_LINE:
+            raise InputError(f"{path}, line {number}: the limit is {LONGEST_LINE:,} characters; save fewer variables.")
+        yield number, line
