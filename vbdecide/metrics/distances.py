@@ -1,0 +1,142 @@
+"""Wasserstein and total variation distances between two one-dimensional samples.
+
+Each distance obeys the triangle inequality, so it is off by no more than the distance that
+sampling alone puts between each sample and its distribution. A bootstrap of whole blocks, on a grid
+of quantiles, measures that noise. Unlike a standard error, this also holds when the distance is zero.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+from scipy import special
+
+from vbdecide.core.estimate import Estimate
+from vbdecide.core.types import Array
+from vbdecide.metrics.intervals import Z
+from vbdecide.metrics.ranked import RULE_OF_THREE, Ranked
+
+_REPLICATES = 160
+_LEVELS = np.unique(np.concatenate([np.linspace(0, 1, 65), special.expit(np.linspace(-12, 12, 49))]))
+_SMOOTHNESS = "from a density estimate: the upper limit assumes that both densities are smooth"
+
+
+@dataclass(frozen=True, eq=False)
+class _Cdf:
+    """A distribution function at the grid's edges, and its bootstrap replicates, one a row."""
+
+    values: Array
+    replicates: Array
+    widening: float
+
+    @classmethod
+    def at(cls, edges: Array, sample: Ranked, rng: np.random.Generator) -> Self:
+        counts = np.diff(np.searchsorted(sample.values, edges, "right"), prepend=0)
+        cells = sample.blocks * len(edges) + np.repeat(np.arange(len(edges)), counts)
+        masses = np.bincount(cells, sample.weights, sample.n_blocks * len(edges)).reshape(-1, len(edges))
+        cumulative = masses.cumsum(axis=1)
+        replicates = rng.standard_exponential((_REPLICATES, len(masses))) @ cumulative
+        values = cumulative.sum(axis=0)
+        # Few blocks understate the noise, and measure it poorly.
+        evenness = float(sample.block_weights @ sample.block_weights)
+        widening = sample.critical_value() / Z * np.sqrt((1 + evenness) / max(1 - evenness, 1e-12))
+        return cls(values / values[-1], replicates / replicates[:, -1:], widening)
+
+    @property
+    def noise(self) -> Array:
+        return self.widening * (self.replicates - self.values)
+
+    def squared_transport(self, edges: Array) -> Array:
+        """The squared W2 from each replicate to the sample, as mean squares less twice the comonotone product."""
+        masses, moved = np.diff(self.values, prepend=0), np.diff(self.replicates, prepend=0)
+        integral = np.interp(self.replicates, np.append(0, self.values), np.append(0, np.cumsum(masses * edges)))
+        squared = (moved + masses) @ edges**2 - 2 * np.diff(integral, prepend=0) @ edges
+        return self.widening**2 * np.maximum(squared, 0)
+
+
+class Distances:
+    """The distances between two sorted samples, which share one bootstrap."""
+
+    def __init__(self, first: Ranked, second: Ranked, rng: np.random.Generator) -> None:
+        self.samples = first, second
+        self.size = 1 / (1 / first.effective_size + 1 / second.effective_size)
+        self.atoms = _atoms(first, second, most=2 * np.sqrt(self.size))
+        self.edges = _edges(first, second) if self.atoms is None else self.atoms
+        self.cdfs = _Cdf.at(self.edges, first, rng), _Cdf.at(self.edges, second, rng)
+
+    @cached_property
+    def _noise(self) -> Array:
+        return self.cdfs[0].noise - self.cdfs[1].noise
+
+    def wasserstein(self, p: int) -> Estimate:
+        """W1 or W2. The upper limit is infinite where a tail is too heavy for the distance to exist."""
+        import ot
+
+        first, second = self.samples
+        cost = ot.wasserstein_1d(first.values, second.values, first.weights, second.weights, p, require_sort=False)
+        value = float(cost) ** (1 / p)
+        if p == 1:
+            noise = np.abs(self._noise[:, :-1]) @ np.diff(self.edges)
+        else:
+            noise = np.sqrt(sum(cdf.squared_transport(self.edges) for cdf in self.cdfs))
+        radius = _upper_quantile(noise)
+        unseen = sum(side.unseen(p) + side.mirrored.unseen(p) for side in self.samples)
+        note = "a tail is so heavy that this distance may be infinite" if np.isinf(unseen) else None
+        return Estimate(value, max(value - radius, 0), value + (radius**p + unseen) ** (1 / p), note=note)
+
+    def total_variation(self) -> Estimate:
+        """Half the summed differences in mass: over the values if they are few, else over cells fitted to the draws."""
+        gap = self.cdfs[0].values - self.cdfs[1].values
+        coarse = cuts = np.arange(len(gap))
+        if self.atoms is None:
+            pooled = (self.cdfs[0].values + self.cdfs[1].values) / 2
+            cells = int(np.clip(1.2 * self.size ** (1 / 3), 4, 48))
+            coarse = np.unique(np.append(np.searchsorted(pooled, np.arange(1, cells) / cells), len(gap) - 1))
+            cuts = _crossings(gap, coarse)
+        value = float(_variation(gap[cuts]))
+        # Any partition gives a lower bound. The noise of one chosen from the draws is at most its largest at each cut.
+        low = max(
+            _variation(gap[coarse]) - _upper_quantile(_variation(self._noise[:, coarse])),
+            value - (len(cuts) - 1) * _upper_quantile(np.abs(self._noise).max(axis=1)),
+        )
+        signs = np.sign(np.diff(gap[cuts], prepend=0))
+        error = np.std(np.diff(self._noise[:, cuts], prepend=0) @ signs / 2)
+        high = value + 1.2 * Z * error + RULE_OF_THREE / self.size
+        return Estimate(value, max(low, 0), min(high, 1), note=_SMOOTHNESS if self.atoms is None else None)
+
+
+def _upper_quantile(noise: Array) -> float:
+    return float(np.sort(noise)[int(0.97 * len(noise))])
+
+
+def _variation(gaps: Array) -> Array:
+    return np.minimum(np.abs(np.diff(gaps, prepend=0)).sum(axis=-1) / 2, 1)
+
+
+def _atoms(first: Ranked, second: Ranked, most: float) -> Array | None:
+    """The distinct values of a discrete quantity; None if there are more than ``most``."""
+    distinct = [side.values[np.append(True, side.values[1:] > side.values[:-1])] for side in (first, second)]
+    return np.union1d(*distinct) if max(map(len, distinct)) <= most else None
+
+
+def _edges(first: Ranked, second: Ranked) -> Array:
+    """Quantiles of both samples, closer in the tails, with an edge on either side of a heavy tie."""
+    quantiles = np.concatenate([np.append(side.quantile(_LEVELS), side.values[-1]) for side in (first, second)])
+    edges, counts = np.unique(quantiles, return_counts=True)
+    return np.union1d(edges, np.nextafter(edges[counts > 1], -np.inf))
+
+
+def _crossings(gap: Array, coarse: Array) -> Array:
+    """The edges where the densities cross, which are the turning points of the gap between the two CDFs.
+
+    Coarse cells say how many crossings there are; each is then sought in the two cells beside it.
+    """
+    signs = np.sign(np.diff(gap[coarse], prepend=0))
+    starts = np.append(0, coarse)
+    cuts = [
+        starts[cell] + np.argmax((signs[cell] - signs[cell + 1]) * gap[starts[cell] : coarse[cell + 1] + 1])
+        for cell in np.flatnonzero(np.diff(signs))
+    ]
+    # The extremes catch a crossing inside the first or last cell.
+    return np.unique([*cuts, gap.argmin(), gap.argmax(), len(gap) - 1])

@@ -1,0 +1,141 @@
+"""Distances between two joint distributions, from their draws."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from vbdecide.core.errors import InputError
+from vbdecide.core.estimate import Estimate
+from vbdecide.core.sample import Sample
+from vbdecide.core.types import Seed
+from vbdecide.metrics import intervals
+from vbdecide.metrics.classifier import classifier_total_variation
+from vbdecide.metrics.distances import Distances
+from vbdecide.metrics.halves import Halves
+from vbdecide.metrics.ranked import rank_both
+from vbdecide.metrics.transport import Transport
+
+# Rows in each half of each side: as many as the budget of numbers allows, within these limits.
+_REPORT_ROWS = (20_000, 2_000, 4_096)
+_FULL_ROWS = (500_000, 2_000, 50_000)
+_MOST_NUMBERS = 2_500_000
+_FEWEST_DRAWS = 20
+
+
+def joint_wasserstein(a: Sample, b: Sample, p: int = 2, *, rng: Seed = None) -> Estimate:
+    """The Wasserstein distance of order 1 or 2 between samples of shape (n, k), in their own units.
+
+    With one column it is the exact distance between the samples. With more it is a lower bound that,
+    for W2, is attained by normals, by independent components on any axes and by radial maps.
+    """
+    if p not in (1, 2):
+        raise InputError(f"p must be 1 or 2, but got {p!r}.")
+    a, b, rng = *_matrices(a, b), np.random.default_rng(rng)
+    if a.values.shape[1] == 1:
+        return _on_a_line(a, b, rng).wasserstein(int(p))
+    halves = _halves(a, b, _FULL_ROWS, rng)
+    # Single precision does the sorting, and needs numbers of ordinary size.
+    unit = max(float(halves.values.max()), -float(halves.values.min())) or 1.0
+    np.divide(halves.values, unit, out=halves.values)
+    return _wassersteins(_groups(halves))[int(p) - 1].scaled(unit)
+
+
+def joint_total_variation(a: Sample, b: Sample, *, rng: Seed = None) -> Estimate:
+    """The total variation between samples of shape (n, k): a density estimate for one column, else a lower bound."""
+    a, b, rng = *_matrices(a, b), np.random.default_rng(rng)
+    if a.values.shape[1] == 1:
+        return _on_a_line(a, b, rng).total_variation()
+    halves = _halves(a, b, _FULL_ROWS, rng)
+    _standardise(halves, b)
+    return _total_variation(_groups(halves), rng)
+
+
+def joint_metrics(approx: Sample, reference: Sample, *, rng: Seed = None) -> dict[str, Estimate]:
+    """``joint_wasserstein1``, ``joint_wasserstein2`` and ``joint_total_variation``, each judged.
+
+    Each column is measured in its reference sd, so units do not matter. The Wasserstein threshold is
+    0.22 sqrt(k): what shifting each of the k columns that vary by 0.22 sd would give.
+    """
+    approx, reference, rng = *_matrices(approx, reference), np.random.default_rng(rng)
+    if approx.values.shape[1] == 1:
+        line, varying = _on_a_line(approx, reference, rng), 1
+        unit = line.samples[1].scale or line.samples[0].scale or abs(float(reference.values[0, 0])) or 1.0
+        distances = [line.wasserstein(p).scaled(1 / unit) for p in (1, 2)]
+        variation = line.total_variation()
+    else:
+        halves = _halves(approx, reference, _REPORT_ROWS, rng)
+        varying = _standardise(halves, reference)
+        groups = _groups(halves)
+        distances, variation = _wassersteins(groups), _total_variation(groups, rng)
+    threshold = intervals.SHIFT * np.sqrt(max(varying, 1))
+    w1, w2 = (
+        replace(distance, note="; ".join(filter(None, ["in reference sds", distance.note]))).judged(threshold)
+        for distance in distances
+    )
+    return {
+        "joint_wasserstein1": w1,
+        "joint_wasserstein2": w2,
+        "joint_total_variation": variation.judged(intervals.TOTAL_VARIATION_THRESHOLD),
+    }
+
+
+def _matrices(a: Sample, b: Sample) -> tuple[Sample, Sample]:
+    a, b = (side.with_values(side.values.reshape(len(side.values), -1)) for side in (a, b))
+    if a.values.shape[1] != b.values.shape[1] or not a.values.size:
+        raise InputError(
+            f"The two sets of draws have {a.values.shape[1]} and {b.values.shape[1]} columns; pass the same variables."
+        )
+    return a, b
+
+
+def _on_a_line(a: Sample, b: Sample, rng: np.random.Generator) -> Distances:
+    first, second, _ = rank_both(a.with_values(a.values[:, 0]), b.with_values(b.values[:, 0]))
+    return Distances(first, second, rng)
+
+
+def _halves(a: Sample, b: Sample, limits: tuple[int, int, int], rng: np.random.Generator) -> Halves:
+    budget, fewest, most = limits
+    k = a.values.shape[1]
+    halves = Halves.of(a, b, max(min(int(np.clip(budget // k, fewest, most)), _MOST_NUMBERS // k), 100), rng)
+    if not np.isfinite(halves.values).all():
+        raise InputError("Some draws are NaN or infinite; pass finite draws.")
+    return halves
+
+
+def _standardise(halves: Halves, reference: Sample) -> int:
+    """Divide each column, in place, by its sd on the second side; gives the number of columns that vary."""
+    values = halves.values
+    ours, theirs = (np.where(np.ptp(side, axis=(0, 1)) > 0, side.std(axis=(0, 1)), 0) for side in values)
+    # Two constants that differ by more than a file's rounding count as one unit apart.
+    apart = np.abs(values[0, 0, 0] - values[1, 0, 0])
+    constants = np.where(apart > 1e-6 * np.abs(reference.values[0]), apart, np.inf)
+    units = np.where(theirs > 0, theirs, np.where(ours > 0, ours, constants))
+    values /= units
+    np.clip(values, -1e12, 1e12, out=values)
+    return int(np.isfinite(units).sum())
+
+
+def _groups(halves: Halves) -> list[Transport]:
+    groups = halves.groups()
+    return [Transport(group, search=len(groups) == 1) for group in groups]
+
+
+def _wassersteins(groups: list[Transport]) -> list[Estimate]:
+    """W1 and W2. Over groups of columns, the squares of either add up to at most the whole."""
+    halves = groups[0].halves
+    note = "misses differences that no direction or radius shows"
+    if len(groups) > 1:
+        note = f"compares {len(groups)} groups of columns, and misses dependence between them"
+    results = []
+    for costs in ([group.squared_w1() for group in groups], [group.squared_w2() for group in groups]):
+        value = sum(cost.value for cost in costs)
+        # Groups share their draws, so at worst their errors add. The factor allows for picking the best view.
+        margin = 1.15 * halves.critical_value * sum(cost.error for cost in costs)
+        margin = margin if halves.size >= _FEWEST_DRAWS else np.inf
+        results.append(np.sqrt(np.maximum([value, value - margin, max(value, 0) + margin], 0)))
+    return [Estimate(*ends, kind="lower_bound", note=note) for ends in (np.minimum(*results), results[1])]  # type: ignore[misc]
+
+
+def _total_variation(groups: list[Transport], rng: np.random.Generator) -> Estimate:
+    result = classifier_total_variation(groups, rng)
+    return result if groups[0].halves.size >= _FEWEST_DRAWS else replace(result, low=0.0, high=1.0)

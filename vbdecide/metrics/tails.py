@@ -1,0 +1,111 @@
+"""Value at risk (VaR), its conditional mean (CVaR), and how two distributions differ in a tail."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from vbdecide.core.errors import check_level
+from vbdecide.core.estimate import Estimate
+from vbdecide.core.sample import Sample
+from vbdecide.metrics import intervals
+from vbdecide.metrics.ranked import Ranked, rank_both
+
+_FEWEST_TAIL_DRAWS = 10
+_UNRESOLVED = "too few draws reach this tail"
+_NO_MEAN = "the tail is so heavy that its mean may not exist"
+
+
+def cvar(sample: Sample, level: float) -> Estimate:
+    """The mean of the highest ``1 - level`` of one-dimensional values.
+
+    The upper limit is infinite where fewer than ten effective draws lie in that tail, or where the
+    tail may have no mean.
+    """
+    origin = float(sample.quantile(0.5))
+    result = _tail(Ranked.sorting(sample, origin), check_level("level", level))[1]
+    return replace(result, value=result.value + origin, low=result.low + origin, high=result.high + origin)
+
+
+def tail_gaps(approx: Sample, reference: Sample, *, level: float = 0.95, upper: bool = True) -> dict[str, Estimate]:
+    """Reference minus approximation in one tail of one-dimensional values.
+
+    Parameters
+    ----------
+    level
+        The depth of the tail, which holds ``1 - level`` of the mass.
+    upper
+        Whether that is the highest or the lowest mass.
+
+    Returns
+    -------
+    dict
+        ``var_gap``, ``cvar_gap``, and ``exceedance_gap``: the gap in the probability of passing the
+        approximation's VaR.
+    """
+    ours, theirs, origin = rank_both(approx, reference)
+    return ranked_tail_gaps(ours, theirs, level, upper, shift_threshold(theirs, origin))
+
+
+def shift_threshold(reference: Ranked, origin: float) -> float:
+    """The threshold for a gap in the quantity's units; never so small that rounding exceeds it."""
+    return max(intervals.SHIFT * reference.scale, 4 * float(np.spacing(abs(origin))))
+
+
+def ranked_tail_gaps(
+    approx: Ranked, reference: Ranked, level: float, upper: bool, threshold: float
+) -> dict[str, Estimate]:
+    """:func:`tail_gaps` for samples that are sorted already."""
+    check_level("level", level)
+    if not upper:
+        approx, reference = approx.mirrored, reference.mirrored
+    ours, theirs = _tail(approx, level), _tail(reference, level)
+    gaps = [intervals.difference(*pair) for pair in zip(theirs, ours, strict=True)]
+    var_gap, cvar_gap = (gap if upper else intervals.negated(gap) for gap in gaps)
+    exceedance = exceedance_gap(approx, reference, ours[0].value)
+    return {
+        "var_gap": var_gap.judged(threshold),
+        "cvar_gap": cvar_gap.judged(threshold),
+        "exceedance_gap": exceedance.judged(intervals.probability_threshold(level)),
+    }
+
+
+def exceedance_gap(approx: Ranked, reference: Ranked, cutoff: float) -> Estimate:
+    """The reference's probability of a value above ``cutoff``, minus the approximation's."""
+    return intervals.difference(*(intervals.probability(side, side.above(cutoff)) for side in (reference, approx)))
+
+
+def _tail(sample: Ranked, level: float) -> tuple[Estimate, Estimate]:
+    """VaR and CVaR of the upper tail."""
+    share = 1 - level
+    start = int(sample.position(level))
+    blocks, weights = sample.blocks[start:], sample.weights[start:]
+    size = _tail_size(sample, start)
+    var = _value_at_risk(sample, level, size)
+    sums = np.bincount(blocks, weights * (sample.values[start:] - var.value) / share, sample.n_blocks)
+    value = var.value + float(sums.sum())
+    if share * size < _FEWEST_TAIL_DRAWS:
+        return var, Estimate(value, var.low, np.inf, note=_UNRESOLVED)
+    below, above = intervals.margins(sample, sums)
+    above = float(np.hypot(above, sample.unseen() / share))
+    # With ties at the top, the excess shows no spread although the VaR itself is in doubt.
+    low = max(value - below, var.low) if below > 0 else var.low
+    return var, Estimate(value, low, value + above, note=_NO_MEAN if np.isinf(above) else None)
+
+
+def _tail_size(sample: Ranked, start: int) -> float:
+    """The effective size for the event of reaching row ``start``."""
+    value = sample.values[start]
+    # Tied rows are in no random order, so the event takes all of them or none.
+    ends = np.array([np.searchsorted(sample.values, value, "left"), sample.above(value).start])
+    rows = slice(int(ends[np.argmin(np.abs(ends - start))]), None)
+    return intervals.binomial_size(sample, np.bincount(sample.blocks[rows], sample.weights[rows], sample.n_blocks))
+
+
+def _value_at_risk(sample: Ranked, level: float, size: float) -> Estimate:
+    """The quantile between the order statistics that the binomial count of draws beyond it allows."""
+    angle = np.arcsin(np.sqrt(level)) + np.array([-1, 1]) * intervals.Z / (2 * np.sqrt(size))
+    lower, higher = np.sin(np.clip(angle, 0, np.pi / 2)) ** 2 + np.array([-0.5, 0.5]) / size
+    low, value, high = sample.quantile(np.array([lower, level, higher]))
+    if (1 - higher) * size < 0.5:
+        return Estimate(value, low, np.inf, note=_UNRESOLVED)
+    return Estimate(value, low if lower * size >= 0.5 else -np.inf, high)
