@@ -1,28 +1,66 @@
 """A fitted approximation: something that draws, and gives its density where it has one."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
-from vbdecide.core.densities import Density
+from vbdecide.approximators.curvature import log_densities
+from vbdecide.approximators.noise import matched_normals
+from vbdecide.core.densities import Density, Gaussian
 from vbdecide.core.draws import Draws, Source
-from vbdecide.core.errors import check_count
-from vbdecide.core.types import Seed
+from vbdecide.core.errors import InputError, check_count, unknown
+from vbdecide.core.types import Array, Seed
 from vbdecide.models.base import BaseModel
 
 
 @dataclass(frozen=True)
 class Convergence:
-    """How a fit ended. ``trace`` holds the objective, which rises, after each iteration."""
+    """How a fit ended.
+
+    ``trace`` holds the objective after each iteration; it rises, except where fresh draws replace the old.
+    ``draws`` is the number behind the last estimate of the objective, and ``error`` the estimated Monte Carlo
+    error of the fit: the largest over means (in posterior sds) and log sds.
+    """
 
     converged: bool
     message: str
     evaluations: int = 0
-    trace: tuple[float, ...] = ()
+    trace: tuple[float, ...] = field(default=(), repr=False)
+    draws: int = 0
+    error: float | None = None
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@dataclass(frozen=True)
+class Method(ABC):
+    """The frozen settings of a way to fit, which :func:`vbdecide.fit` takes in place of a name."""
+
+    @abstractmethod
+    def run(self, model: BaseModel, rng: np.random.Generator) -> "Approximation":
+        """Fit ``model``."""
+
+
+def unconstrained(model: BaseModel, values: Any) -> tuple[Array, bool]:
+    """Rows ``z`` from named constrained values, and whether those had a leading axis. Not finite off the support."""
+    shapes = {name: value.shape[1:] for name, value in model.constrain(model.initial_point()[None]).items()}
+    if not hasattr(values, "keys"):
+        raise InputError(f"Give the values by name, as a dict with the keys {list(model.parameter_names)}.")
+    arrays = {}
+    for name in model.parameter_names:
+        if name not in values:
+            raise unknown("variable among the values:", name, values)
+        arrays[name] = np.asarray(values[name], dtype=float)
+    leading = {a.shape[: a.ndim - len(shapes[name])] for name, a in arrays.items()}
+    lead = leading.pop()
+    if leading or len(lead) > 1 or any(a.shape != lead + shapes[name] for name, a in arrays.items()):
+        wanted = {name: shapes[name] for name in arrays}
+        raise InputError(f"The values must have the shapes {wanted}, all with one leading axis or all without.")
+    return model.unconstrain({name: a.reshape(-1, *shapes[name]) for name, a in arrays.items()}), bool(lead)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
 class Approximation(ABC):
     """An approximate posterior.
 
@@ -36,19 +74,61 @@ class Approximation(ABC):
         Its density on the model's unconstrained scale, if it has one.
     convergence
         How the fit ended, if known.
+    settings
+        If known, ``fit(model, settings)`` fits it again, and fits any other model in the same way.
     """
 
     method: str
     model: BaseModel | None = None
     density: Density | None = None
     convergence: Convergence | None = None
+    settings: Method | None = None
 
     @abstractmethod
     def sample(self, n: int, rng: Seed = None, *, stratified: bool = False) -> Draws:
         """``n`` independent draws, indexed by name; more evenly spread ones if ``stratified``."""
 
+    def log_density(self, values: Any) -> Any:
+        """The log density at named, constrained values: one number for a point, an array for draws.
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+        It is the density of the *unconstrained* coordinates at those values, the scale of ``model.logp``, so
+        the difference of the two is a log importance ratio. No Jacobian is added; for real parameters the two
+        scales are the same. Outside the support it is minus infinity.
+        """
+        if self.model is None or self.density is None:
+            raise InputError(f"The {self.method} approximation has draws but no density; use .sample(n).")
+        z, batched = unconstrained(self.model, values)
+        inside = np.isfinite(z).all(axis=1)
+        result = np.where(inside, self.density.log_prob(np.where(inside[:, None], z, 0)), -np.inf)
+        return result if batched else float(result[0])
+
+    @cached_property
+    def elbo(self) -> float | None:
+        """The evidence lower bound, up to any constant that the model leaves out; None without a density.
+
+        It is computed on first use from 4,096 fixed draws, and is exact for a Gaussian fit to a Gaussian.
+        :func:`vbdecide.approximators.evidence_bound` gives it with an interval.
+        """
+        if self.model is None or self.density is None:
+            return None
+        rng = np.random.default_rng(0)
+        if isinstance(self.density, Gaussian):
+            z = self.density.push(matched_normals(4096, self.model.dim, rng))
+        else:
+            z = self.density.sample(4096, rng, stratified=True)
+        return float(np.mean(log_densities(self.model, z) - self.density.log_prob(z)))
+
+    def __repr__(self) -> str:
+        parts = [self.method]
+        if self.model is not None:
+            names = self.model.parameter_names
+            parts.append(f"{self.model.dim} coordinates: {', '.join(names[:6])}{', ...' if len(names) > 6 else ''}")
+        if self.convergence is not None:
+            parts.append("converged" if self.convergence.converged else f"NOT CONVERGED: {self.convergence.message}")
+        return f"Approximation({'; '.join(parts)})"
+
+
+@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
 class DensityApproximation(Approximation):
     """An approximation given by a density on a model's unconstrained scale."""
 

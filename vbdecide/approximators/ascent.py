@@ -1,0 +1,89 @@
+"""The one call to SciPy's L-BFGS that every search in this package goes through."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import optimize
+
+from vbdecide.core.types import Array
+
+Surface = Callable[[Array], tuple[float, Array]]
+
+# What a point with no finite value counts as, in nats below the start.
+_WALL = 30.0
+_MOST_WALLS = 12
+
+
+@dataclass(frozen=True, eq=False)
+class Ascent:
+    """The highest point seen. ``value`` is minus infinity if the start had no finite value or gradient."""
+
+    x: Array
+    value: float
+    gradient: Array
+    evaluations: int
+    trace: tuple[float, ...]
+    walls: int
+
+    @property
+    def slope(self) -> float:
+        """The largest element of the gradient, in size."""
+        return float(np.abs(self.gradient).max())
+
+
+class _Stop(Exception):
+    """Ends a search that keeps running into points with no finite value."""
+
+
+def ascend(
+    surface: Surface,
+    size: int,
+    *,
+    slope: float,
+    iterations: int,
+    first_step: float = 3.0,
+    on_step: Callable[[], object] = lambda: None,
+) -> Ascent:
+    """Climb from zero until no element of the gradient exceeds ``slope``.
+
+    The coordinates should have a curvature near one: the first step is then Newton's, cut to ``first_step``.
+    """
+
+    def evaluate(x: Array) -> tuple[float, Array]:
+        on_step()
+        with np.errstate(all="ignore"):
+            value, gradient = surface(x)
+            return (value if np.isfinite(value + gradient @ gradient) else -np.inf), gradient
+
+    best = np.zeros(size)
+    start, gradient = evaluate(best)
+    if start == -np.inf or np.abs(gradient).max() <= slope:
+        return Ascent(best, start, gradient, 1, (start,), int(start == -np.inf))
+    # L-BFGS-B always begins with a step of length one, so the variables are rescaled to suit it.
+    unit = min(float(np.linalg.norm(gradient)), first_step)
+    trace, evaluations, walls, first = [start], 1, 0, -unit * gradient
+
+    def descent(y: Array) -> tuple[float, Array]:
+        nonlocal best, gradient, evaluations, walls
+        if not y.any():
+            return 0.0, first
+        value, rise = evaluate(unit * y)
+        evaluations += 1
+        if value == -np.inf:
+            if (walls := walls + 1) > _MOST_WALLS:
+                raise _Stop
+            return _WALL, np.zeros(size)
+        if value > trace[-1]:
+            best, gradient = unit * y, rise
+            trace.append(value)
+        if (fall := start - value) > 1:
+            # An overshoot of 1e50 would make the line search's interpolation take a step of nothing.
+            return 1 + float(np.log(fall)), -unit * rise / fall
+        return fall, -unit * rise
+
+    options = {"gtol": slope * unit, "ftol": 1e-13, "maxiter": iterations, "maxfun": 2 * iterations, "maxcor": 20}
+    with suppress(_Stop):
+        optimize.minimize(descent, np.zeros(size), jac=True, method="L-BFGS-B", options=options)
+    return Ascent(best, trace[-1], gradient, evaluations, tuple(trace), walls)

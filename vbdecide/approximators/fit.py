@@ -1,0 +1,72 @@
+"""The entry point for fitting, and the names of the methods."""
+
+import warnings
+
+import numpy as np
+
+from vbdecide.approximators.approximation import Approximation, Method
+from vbdecide.approximators.families import Family
+from vbdecide.approximators.objectives import Objective
+from vbdecide.approximators.variational import FAMILIES, Laplace, Variational
+from vbdecide.core.errors import ConvergenceWarning, InputError, unknown
+from vbdecide.core.types import Seed
+from vbdecide.models.base import BaseModel
+
+METHODS: dict[str, Method] = {
+    **{name: Variational(family) for name, family in FAMILIES.items()},
+    "laplace": Laplace(),
+}
+
+
+def as_method(method: str | Method | Family | Objective) -> Method:
+    """The settings that a name, a family alone or an objective alone stands for."""
+    if isinstance(method, Method):
+        return method
+    if isinstance(method, Family):
+        return Variational(method)
+    if isinstance(method, Objective):
+        return Variational(objective=method)
+    if not isinstance(method, str) or method not in METHODS:
+        raise unknown("method", method, METHODS)
+    return METHODS[method]
+
+
+def warn_unless_converged(approximation: Approximation) -> None:
+    """Raise a :class:`ConvergenceWarning` at the caller of the public function that calls this."""
+    if (record := approximation.convergence) is not None and not record.converged:
+        message = f"The {approximation.method} fit did not converge. {record.message}"
+        warnings.warn(message, ConvergenceWarning, stacklevel=3)
+
+
+def fit(
+    model: BaseModel, method: str | Method | Family | Objective = "meanfield", *, rng: Seed = None
+) -> Approximation:
+    """Approximate a posterior. There is no step size or step count to choose.
+
+    Parameters
+    ----------
+    model
+        A :class:`vbdecide.Model` or a built-in model.
+    method
+        ``"meanfield"``, ``"block"``, ``"lowrank"``, ``"fullrank"``, ``"student_t"``, ``"mixture"``, ``"laplace"``,
+        ``"cavi"`` or ``"linear_response"``; or settings from :mod:`vbdecide.approximators`, such as
+        ``Variational("fullrank", ForwardKL())``. A family alone is fitted by reverse KL, an objective alone with
+        mean-field.
+    rng
+        A seed or generator. One seed gives one result.
+
+    Raises
+    ------
+    FitError
+        If the density is not finite at any start, or the posterior is improper.
+
+    Warns
+    -----
+    ConvergenceWarning
+        If the fit did not converge; ``result.convergence`` says so too.
+    """
+    if not isinstance(model, BaseModel):
+        raise InputError(f"fit needs a model, but got {type(model).__name__}; wrap a log density in vb.Model.")
+    approximation = as_method(method).run(model, np.random.default_rng(rng))
+    warn_unless_converged(approximation)
+    return approximation

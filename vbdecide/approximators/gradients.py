@@ -1,0 +1,144 @@
+"""Ways to estimate an objective and its gradient. Each fixes its noise and gives a deterministic surface."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+from scipy import special
+
+from vbdecide.approximators.ascent import Surface
+from vbdecide.approximators.charts import Chart
+from vbdecide.approximators.curvature import log_densities, log_densities_and_gradients
+from vbdecide.approximators.densities import as_gaussian, stretched
+from vbdecide.approximators.objectives import Objective, ReverseKL
+from vbdecide.core.densities import Density, Mixture, StudentT
+from vbdecide.core.errors import InputError, check_count
+from vbdecide.core.types import Array
+from vbdecide.models.base import BaseModel
+
+# Fixed draws speak for a fit only while its weights on them keep this share of their effective size.
+_TRUSTED_SHARE = 0.25
+_MOST_BATCHES = 256
+
+
+@dataclass(frozen=True)
+class Gradient(ABC):
+    """An estimator of the objective and its gradient."""
+
+    moves_draws: ClassVar[bool] = True
+
+    @abstractmethod
+    def surface(
+        self, model: BaseModel, objective: Objective, chart: Chart, guess: Density, n: int, rng: np.random.Generator
+    ) -> Surface:
+        """The objective as a function of the chart's coordinates. ``guess`` is a rough picture of the posterior."""
+
+
+def _along_paths(
+    evaluate: Callable[[Array], tuple[Array, Array]], objective: Objective, chart: Chart, noise: object
+) -> Surface:
+    def surface(x: Array) -> tuple[float, Array]:
+        if not chart.covers(x):
+            return -np.inf, x
+        z = chart.draw(x, noise)
+        log_q = chart.density(x).log_prob(z)
+        log_p, gradients = evaluate(z)
+        value, weights, by_share = objective.of_ratios((log_p - log_q).reshape(chart.strata, -1), chart.log_shares(x))
+        return value, chart.pathwise(x, noise, z, gradients, weights.ravel(), by_share)
+
+    return surface
+
+
+@dataclass(frozen=True)
+class Pathwise(Gradient):
+    """Differentiate through the draws, using the gradient of the log density."""
+
+    def surface(
+        self, model: BaseModel, objective: Objective, chart: Chart, guess: Density, n: int, rng: np.random.Generator
+    ) -> Surface:
+        return _along_paths(lambda z: log_densities_and_gradients(model, z), objective, chart, chart.noise(n, rng))
+
+
+@dataclass(frozen=True)
+class Minibatch(Gradient):
+    """Pathwise, with each pair of draws seeing its own ``size`` rows of the data.
+
+    Each batch is corrected to have the full data's value and gradient at the current centre, so the noise that
+    remains comes only from the batch's curvature.
+    """
+
+    size: int = 1000
+
+    def __post_init__(self) -> None:
+        check_count("size", self.size)
+
+    def surface(
+        self, model: BaseModel, objective: Objective, chart: Chart, guess: Density, n: int, rng: np.random.Generator
+    ) -> Surface:
+        if not isinstance(objective, ReverseKL):
+            raise InputError(f"Minibatches would bias the {objective.name} objective; use them with ReverseKL().")
+        noise, count = chart.noise(n, rng), min(n // 2, _MOST_BATCHES)
+        centre = chart.draw(np.zeros(chart.size), noise).mean(axis=0, keepdims=True)
+        full_value, full_gradient = model.logp_and_grad(centre)
+        owners = np.arange(chart.strata * n) % (n // 2) % count
+        batches = []
+        for index in range(count):
+            if (batch := model.minibatch(rng, self.size)) is None:
+                raise InputError("This model has no rows to take minibatches of; leave gradient at 'auto'.")
+            value, gradient = batch.logp_and_grad(centre)
+            batches.append((batch, np.flatnonzero(owners == index), full_value - value, (full_gradient - gradient)[0]))
+
+        def evaluate(z: Array) -> tuple[Array, Array]:
+            values, gradients = np.empty(len(z)), np.empty(z.shape)
+            for batch, rows, offset, tilt in batches:
+                value, gradient = log_densities_and_gradients(batch, z[rows])
+                values[rows], gradients[rows] = value + offset + (z[rows] - centre) @ tilt, gradient + tilt
+            return values, gradients
+
+        return _along_paths(evaluate, objective, chart, noise)
+
+
+def heavy_tailed(density: Density) -> Density:
+    """Student t distributions with the centres and spreads of ``density`` or of its components."""
+    if isinstance(density, Mixture):
+        return Mixture(density.weights, tuple(map(heavy_tailed, density.components)))
+    gaussian = as_gaussian(density)
+    return StudentT(gaussian.mean, gaussian.scale, 4 + np.sqrt(gaussian.dim) / 2)
+
+
+@dataclass(frozen=True)
+class Score(Gradient):
+    """The score-function estimator: only q is differentiated, so the density may have kinks and jumps.
+
+    Draws stay fixed and are reweighted as q moves. Normalising the weights is what gives the usual baseline.
+    """
+
+    moves_draws = False
+
+    def surface(
+        self, model: BaseModel, objective: Objective, chart: Chart, guess: Density, n: int, rng: np.random.Generator
+    ) -> Surface:
+        anchor = chart.density(np.zeros(chart.size))
+        parts = [anchor, stretched(anchor, 1 + 0.7 / np.sqrt(model.dim))]
+        if objective.covering:
+            parts = [anchor, heavy_tailed(anchor), heavy_tailed(guess)]
+        proposal = Mixture(np.full(len(parts), 1 / len(parts)), tuple(parts))
+        z = proposal.sample(n, rng, stratified=model.dim <= 32)
+        log_proposal = proposal.log_prob(z)
+        with np.errstate(invalid="ignore"):
+            log_p = special.log_softmax(log_densities(model, z) - log_proposal)
+
+        def log_weights(q: Density) -> Array:
+            return np.asarray(special.log_softmax(q.log_prob(z) - log_proposal))
+
+        most_concentration = np.exp(2 * log_weights(anchor)).sum() / _TRUSTED_SHARE
+
+        def surface(x: Array) -> tuple[float, Array]:
+            if not chart.covers(x) or np.exp(2 * (log_q := log_weights(chart.density(x)))).sum() > most_concentration:
+                return -np.inf, x
+            value, weights = objective.of_weights(log_p, log_q)
+            return value, chart.score(x, z, weights)
+
+        return surface

@@ -1,0 +1,36 @@
+"""Fixed draws that turn an expectation into a smooth, deterministic function."""
+
+import numpy as np
+from scipy import linalg, special
+
+from vbdecide.core.noise import uniforms
+from vbdecide.core.types import Array
+
+
+def shuffled_ranks(n: int, columns: int, rng: np.random.Generator) -> Array:
+    """Each column holds 0 to n - 1 in an order of its own."""
+    return rng.permuted(np.tile(np.arange(n, dtype=np.int32), (columns, 1)), axis=1).T
+
+
+def _sizes(n: int) -> Array:
+    """The root mean square of a standard normal in each of ``n`` equally likely ranges of its size."""
+    edges = special.ndtri(0.5 + np.arange(n) / (2 * n))
+    moments = np.append(edges * np.exp(-(edges**2) / 2) * np.sqrt(2 / np.pi), 0)
+    return np.asarray(np.sqrt(np.maximum(1 - n * np.diff(moments), 0)))
+
+
+def matched_normals(n: int, dim: int, rng: np.random.Generator) -> Array:
+    """Standard normal rows, shape (n, dim), whose second half is minus the first.
+
+    Odd moments vanish and, given more pairs than dimensions, the covariance is exactly the identity, so the
+    mean of any cubic has no error. With fewer pairs only the variances are exact.
+    """
+    pairs = n // 2
+    if pairs >= 256 and dim <= 32:
+        half = special.ndtri(uniforms(pairs, dim, rng, stratified=True))
+    else:
+        half = _sizes(pairs)[shuffled_ranks(pairs, dim, rng)] * rng.choice([-1.0, 1.0], (pairs, dim))
+    if pairs > dim:
+        factor = linalg.cholesky(half.T @ half / pairs, lower=True)
+        half = linalg.solve_triangular(factor, half.T, lower=True, check_finite=False).T
+    return np.vstack([half, -half])

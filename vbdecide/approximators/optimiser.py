@@ -1,0 +1,143 @@
+"""The one optimiser: rounds of L-BFGS on fixed draws, until fresh and more draws no longer move the fit."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from vbdecide.approximators import curvature as geometry
+from vbdecide.approximators.approximation import Convergence
+from vbdecide.approximators.ascent import ascend
+from vbdecide.approximators.densities import as_gaussian, centre_and_width, stretched
+from vbdecide.approximators.families import Family
+from vbdecide.approximators.gradients import Gradient
+from vbdecide.approximators.objectives import Objective
+from vbdecide.approximators.propriety import improper
+from vbdecide.core.densities import Density
+from vbdecide.core.errors import FitError
+from vbdecide.core.runtime import progress
+from vbdecide.core.types import Array
+from vbdecide.models.base import BaseModel
+
+_MOST_ROUNDS = 60
+_ITERATIONS = 60
+_MOST_STALLS = 4
+_MOST_CELLS = 10_000_000
+_MOST_DRAWS = 2**18
+_MATCHED_DIMENSIONS = 500
+_SUPPORT_ADVICE = "declare each parameter's support (vb.positive, vb.interval, ...)"
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """What is to be fitted, and how exactly."""
+
+    model: BaseModel
+    family: Family
+    objective: Objective
+    gradient: Gradient
+    tolerance: float
+
+    def draws(self, wanted: float) -> int:
+        """The next usable number of draws: pairs of whole groups, doubling, within the memory limit."""
+        most, n = min(_MOST_DRAWS, _MOST_CELLS // self.model.dim), 2 * self.objective.group
+        while n < wanted and 2 * n <= most:
+            n *= 2
+        return n
+
+    def first_draws(self) -> int:
+        """Enough to match every covariance, unless that is dear and the family has none to estimate."""
+        dim = self.model.dim
+        if not self.gradient.moves_draws:
+            return self.draws(max(512, 20 * dim))
+        matched = 2 * dim + 12 if dim <= _MATCHED_DIMENSIONS or self.family.holds_dependence else 256
+        # With few coordinates, two small rounds can agree by chance.
+        return self.draws(max(32 * self.objective.group, matched, 256 // dim**2))
+
+
+def posterior_basis(model: BaseModel, q: Density, basis: Array | None, rng: np.random.Generator) -> Array:
+    """A basis that whitens the posterior's curvature averaged over ``q``, improving on ``basis``."""
+    centre, width = centre_and_width(q)
+    if model.dim > geometry.DENSE_LIMIT:
+        return width
+    half = as_gaussian(q).sample(4 if model.dim <= 300 else 1, rng)
+    return geometry.average_basis(model, np.vstack([half, 2 * centre - half]), width if basis is None else basis)
+
+
+def _movement(old: Density, new: Density, basis: Array | None) -> float:
+    """The largest change in a mean, in posterior sds, or in a log sd."""
+    (old_centre, old_width), (centre, width) = centre_and_width(old), centre_and_width(new)
+    unit = width if basis is None else np.maximum(width, geometry.widths(basis))
+    return float(max(np.abs((centre - old_centre) / unit).max(), np.abs(np.log(width / old_width)).max()))
+
+
+def optimise(
+    problem: Problem, guess: Density, basis: Array | None, rng: np.random.Generator, least_draws: int = 0
+) -> tuple[Density, Convergence]:
+    """The best member of the family near ``guess``; ``basis`` whitens the posterior, if that is known.
+
+    A round climbs on fixed draws. How far the next round moves, on fresh and more draws, measures the Monte
+    Carlo error of both, and sets the number of draws that the tolerance needs.
+    """
+    model, family, moving = problem.model, problem.family, problem.gradient.moves_draws
+    # The importance-weighted bound is k times flatter, so the same loss in nats allows a larger error.
+    tolerance = problem.tolerance * np.sqrt(problem.objective.group)
+    preconditioned = moving and not family.holds_dependence
+    q, n = family.nearest(model, guess, rng), max(problem.first_draws(), problem.draws(least_draws))
+    if preconditioned and basis is None:
+        basis = posterior_basis(model, q, None, rng)
+    first_width = centre_and_width(q)[1]
+    trace: list[float] = []
+    evaluations, settled_draws, stalls, error, walled = 0, 0, 0, None, False
+
+    def ended(converged: bool, message: str) -> tuple[Density, Convergence]:
+        return q, Convergence(converged, message, evaluations, tuple(trace), n, error)
+
+    with progress(f"Fitting {family.name}", unit="step") as bar:
+        for round_number in range(1, _MOST_ROUNDS + 1):
+            chart = family.chart(model, q, basis if preconditioned else None)
+            surface = problem.gradient.surface(model, problem.objective, chart, guess, n, rng)
+            ascent = ascend(
+                surface,
+                chart.size,
+                slope=problem.tolerance / 5 / problem.objective.group,
+                iterations=_ITERATIONS,
+                first_step=3.0 if moving else 0.5,
+                on_step=bar.update,
+            )
+            del surface
+            evaluations += ascent.evaluations
+            if ascent.value == -np.inf:
+                q, walled, settled_draws = stretched(q, 0.3), True, 0
+                if not trace and round_number > 20:
+                    raise FitError(f"The log density is NaN or infinite all around the start; {_SUPPORT_ADVICE}.")
+                continue
+            trace.extend(ascent.trace)
+            old, q = q, chart.density(ascent.x)
+            moved = _movement(old, q, basis)
+            if np.any(centre_and_width(q)[1] > 1e15 * first_width):
+                raise improper(model, centre_and_width(q)[0], centre_and_width(q)[1] / first_width)
+            if preconditioned and moved > 0.5:
+                basis = posterior_basis(model, q, basis, rng)
+            if ascent.slope > 3 * tolerance:
+                settled_draws, stalled = 0, moved < 0.1
+                stalls, walled = stalls + stalled, walled or (moving and stalled and ascent.walls > 0)
+                if stalls >= _MOST_STALLS:
+                    break
+                if stalled or round_number % 6 == 0:
+                    n = problem.draws(2 * n)
+                continue
+            growth = 4.0 if n < 64 else 2.0
+            if settled_draws:
+                error = moved * float(np.sqrt(settled_draws / (settled_draws + n)))
+                full = problem.draws(2 * n) == n
+                if error <= tolerance or (full and error <= 3 * tolerance):
+                    return ended(True, f"Fresh draws confirm the optimum to within {error:.1g} sd.")
+                if full and settled_draws == n:
+                    return ended(False, f"Even {n} draws leave a Monte Carlo error of {error:.2g} sd in the fit.")
+                growth = float(np.clip((error / tolerance) ** 2, 2, 8))
+            settled_draws, n = n, problem.draws(growth * n)
+    if walled:
+        return ended(False, f"The fit reaches values where the log density is NaN or infinite; {_SUPPORT_ADVICE}.")
+    if stalls >= _MOST_STALLS and moving:
+        return ended(False, "The gradient does not lead uphill; if the density has jumps, use gradient='score'.")
+    return ended(False, "The objective was still rising; check that the posterior is proper, or give a start.")

@@ -1,0 +1,123 @@
+"""A family, an objective and a gradient estimator, put together as one method."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from vbdecide.approximators import start as starts
+from vbdecide.approximators.approximation import Convergence, DensityApproximation, Method
+from vbdecide.approximators.curvature import DENSE_LIMIT
+from vbdecide.approximators.families import (
+    BlockMeanField,
+    Family,
+    FullRank,
+    GaussianMixture,
+    LowRank,
+    MeanField,
+    StudentT,
+)
+from vbdecide.approximators.gradients import Gradient, Minibatch, Pathwise, Score
+from vbdecide.approximators.mode import find_mode
+from vbdecide.approximators.objectives import Objective, ReverseKL
+from vbdecide.approximators.optimiser import Problem, optimise, posterior_basis
+from vbdecide.approximators.propriety import check_proper
+from vbdecide.core.errors import FitError, InputError, check_positive, unknown
+from vbdecide.models.base import BaseModel
+
+FAMILIES: dict[str, Family] = {
+    family.name: family
+    for family in (MeanField(), BlockMeanField(), LowRank(), FullRank(), StudentT(), GaussianMixture())
+}
+_GRADIENTS: dict[str, Gradient | None] = {
+    "auto": None,
+    "pathwise": Pathwise(),
+    "score": Score(),
+    "minibatch": Minibatch(),
+}
+
+
+@dataclass(frozen=True)
+class Variational(Method):
+    """Any family with any objective.
+
+    Parameters
+    ----------
+    family
+        A :class:`Family` or its name.
+    objective
+        What to maximise.
+    gradient
+        ``"pathwise"``, ``"score"``, ``"minibatch"`` or ``Minibatch(size)``. ``"auto"`` is pathwise unless the
+        model is not differentiable or the objective averages over the posterior.
+    start
+        Named constrained values, draws, an earlier fit, or a density on the unconstrained scale. The fit climbs
+        from there to the nearest optimum. By default it starts from the mode.
+    tolerance
+        The Monte Carlo error to allow in each mean (in posterior sds) and log sd.
+    """
+
+    family: Family | str = "meanfield"
+    objective: Objective = field(default_factory=ReverseKL)
+    gradient: Gradient | str = "auto"
+    start: Any = None
+    tolerance: float = 0.01
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.family, Family):
+            if not isinstance(self.family, str) or self.family not in FAMILIES:
+                raise unknown("family", self.family, FAMILIES)
+            object.__setattr__(self, "family", FAMILIES[self.family])
+        if not isinstance(self.objective, Objective):
+            raise InputError(f"objective must be an object such as ForwardKL(), but got {self.objective!r}.")
+        if not isinstance(self.gradient, Gradient) and str(self.gradient) not in _GRADIENTS:
+            raise unknown("gradient", self.gradient, _GRADIENTS)
+        check_positive("tolerance", self.tolerance)
+
+    def problem(self, model: BaseModel) -> Problem:
+        """What these settings ask of the optimiser for ``model``."""
+        assert isinstance(self.family, Family)
+        model, objective = self.objective.target(model)
+        gradient = _GRADIENTS[self.gradient] if isinstance(self.gradient, str) else self.gradient
+        gradient = gradient or (Score() if objective.covering or not model.differentiable else Pathwise())
+        return Problem(model, self.family, objective, gradient, self.tolerance)
+
+    def run(self, model: BaseModel, rng: np.random.Generator) -> DensityApproximation:
+        problem = self.problem(model)
+        model, family = problem.model, problem.family
+        smooth = model.differentiable and (problem.gradient.moves_draws or problem.objective.covering)
+        if self.start is None:
+            start = starts.search(model, rng, every_mode=family.multimodal or problem.objective.covering, smooth=smooth)
+        else:
+            start = starts.given(model, self.start, rng)
+        density, convergence = optimise(problem, start.guess, start.basis, rng)
+        if start.basis is None and smooth and model.dim <= DENSE_LIMIT:
+            check_proper(model, density, posterior_basis(model, density, None, rng), rng)
+        return DensityApproximation(
+            method=family.name if isinstance(self.objective, ReverseKL) else f"{family.name} ({self.objective.name})",
+            model=model,
+            density=density,
+            convergence=convergence,
+            settings=replace(self, objective=problem.objective),
+        )
+
+
+@dataclass(frozen=True)
+class Laplace(Method):
+    """The Gaussian with the curvature at the mode of the unconstrained density; ``start`` holds named values."""
+
+    start: Any = None
+
+    def run(self, model: BaseModel, rng: np.random.Generator) -> DensityApproximation:
+        if model.dim > DENSE_LIMIT:
+            raise InputError(f"laplace is limited to {DENSE_LIMIT} parameters, but got {model.dim}; use 'meanfield'.")
+        mode = find_mode(model, None if self.start is None else starts.start_point(model, self.start))
+        if mode.gaussian is None:
+            raise FitError(
+                "There is no Laplace approximation: the mode is degenerate (a funnel, a kink or an improper "
+                "posterior); use 'fullrank', or reparameterise the model."
+            )
+        convergence = Convergence(True, "The gradient vanishes at the mode.", mode.evaluations, (mode.logp,))
+        return DensityApproximation(
+            method="laplace", model=model, density=mode.gaussian, convergence=convergence, settings=self
+        )
