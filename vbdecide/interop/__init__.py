@@ -1,1 +1,31 @@
-"""Files and other libraries' objects, turned into this library's."""
+"""Files and other libraries' objects, turned into draws, models and approximations, and back.
+
+No optional library is imported until one of its objects is converted.
+"""
+
+from vbdecide.interop.distributions import normal
+from vbdecide.interop.export import to_arviz, write_csv
+from vbdecide.interop.files import read
+from vbdecide.interop.jax_models import from_jax
+from vbdecide.interop.numpyro_fits import from_numpyro_guide
+from vbdecide.interop.numpyro_models import from_numpyro
+from vbdecide.interop.objects import as_approximation, as_draws, as_model
+from vbdecide.interop.pymc_fits import from_pymc
+from vbdecide.interop.stan_models import from_bridgestan
+from vbdecide.interop.statsmodels_likelihood import from_statsmodels
+
+__all__ = [
+    "as_approximation",
+    "as_draws",
+    "as_model",
+    "from_bridgestan",
+    "from_jax",
+    "from_numpyro",
+    "from_numpyro_guide",
+    "from_pymc",
+    "from_statsmodels",
+    "normal",
+    "read",
+    "to_arviz",
+    "write_csv",
+]

@@ -61,6 +61,18 @@ def from_frame(frame: Any, request: Request) -> RawDraws:
     return header.assemble(values.T, problems=problems)
 
 
+def from_numpyro_run(run: Any, request: Request) -> RawDraws:
+    """The draws of a NumPyro ``MCMC`` object that has run."""
+    if run.last_state is None:
+        raise InputError("The NumPyro sampler has not been run; call its run method first.")
+    raw = from_mapping(run.get_samples(), "the NumPyro run", request)
+    raw.chains = (sum(raw.chains) // run.num_chains,) * run.num_chains
+    raw.method = "nuts" if type(run.sampler).__name__ == "NUTS" else "mcmc"
+    if "diverging" in (fields := run.get_extra_fields()):
+        raw.diverging = np.asarray(fields["diverging"])
+    return raw
+
+
 def as_numbers(values: Any) -> Array | None:
     """``values`` as floats, with NaN for what is masked or None; None if they are not real numbers."""
     try:

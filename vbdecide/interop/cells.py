@@ -8,6 +8,8 @@ from collections.abc import Iterable
 _WORDS = {"true": 1.0, "false": 0.0} | dict.fromkeys(("", "na", "n/a", "#n/a", "null", "none", "<na>"), math.nan)
 # Tables that turn a number with the given decimal mark into Python's spelling, with commas between thousands.
 SPELLINGS = {".": str.maketrans("\u2212", "-"), ",": str.maketrans("\u2212,.", "-.,")}
+# Text that a spreadsheet would run.
+FORMULA = re.compile(r"\s*[=+\-@\t\r]")
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([,' \u00a0\u202f\u2019])\d{3}(\1\d{3})*(\.\d*)?")
 
 

@@ -3,8 +3,9 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from operator import ge
 
 import numpy as np
 
@@ -69,6 +70,29 @@ def gather(
                 for index, at in elements.items()
             }
     return variables, base
+
+
+def renumbered(variables: dict[str, Variable], shift: int) -> dict[str, Variable]:
+    """Lone elements carry their index in their name, which must follow a change of base."""
+    renamed = {}
+    for key, variable in variables.items():
+        name, index = split_name(key) if key.endswith("]") else (key, ())
+        renamed[element_name(name, tuple(i + shift if isinstance(i, int) else i for i in index))] = variable
+    return renamed
+
+
+def lone_elements(name: str, variable: Variable, indices: Collection[Index], base: int) -> dict[str, Variable]:
+    """The elements as scalars named like ``theta[3]``; none unless every index plainly names one element."""
+    shape = variable.columns.shape
+    if any(variable.labels) or not shape:
+        return {}
+    columns = {}
+    for index in indices:
+        position = tuple(i - base for i in index if isinstance(i, int))
+        if not len(position) == len(index) == len(shape) or min(position) < 0 or any(map(ge, position, shape)):
+            return {}
+        columns[element_name(name, index)] = variable.columns[position]
+    return {key: Variable(np.array(columns[key])) for key in sorted(columns, key=columns.__getitem__)}
 
 
 def _whole_array(elements: dict[Index, int], base: int) -> Variable | None:

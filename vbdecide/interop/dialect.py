@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from vbdecide.core.errors import InputError
-from vbdecide.interop.cells import decimal_mark, is_value
+from vbdecide.interop.cells import FORMULA, decimal_mark, is_value
 
 # A comma can be a decimal mark and a space can be padding, so they come late. The last stands for one column.
 _DELIMITERS = "\t;|, \x1f"
@@ -97,7 +97,7 @@ def _rejoined(cells: Sequence[str]) -> list[str]:
         if names and names[-1].count("[") > names[-1].count("]"):
             names[-1] += "," + cell
         else:
-            names.append(cell.strip())
+            names.append(cell[1:] if cell[:1] == "'" and FORMULA.match(cell[1:]) else cell.strip())
     return names
 
 

@@ -38,7 +38,8 @@ def read(
         The variables that are needed. Files of up to 20 MB in all are read whole regardless; of larger
         ones only these are loaded. A name that is not there is reported when it is used.
     elements
-        For some of ``variables``, the only indices that are needed, counted as the result counts.
+        For some of ``variables``, the only indices that are needed, counted as the result counts. Of a large
+        CSV file these are loaded alone, as scalars with names such as ``theta[3]``, which expressions find.
     index_base
         Call the first element 0 or 1, whatever the file calls it.
 

@@ -7,7 +7,7 @@ import numpy as np
 from vbdecide.core.errors import InputError
 from vbdecide.core.types import Array
 from vbdecide.interop import stan_rows
-from vbdecide.interop.columns import Variable, element_name, gather, split_name
+from vbdecide.interop.columns import Variable, gather, lone_elements, renumbered
 from vbdecide.interop.raw import NOT_LOADED, RawDraws, Request, listed
 
 # Compared in lower case, without the dots and underscores around a name. Earlier spellings win.
@@ -53,11 +53,16 @@ class Header:
         self.stats = {self.names[at]: at for at in self.bookkeeping if self.names[at].endswith("__")}
         chosen = sorted(set(range(len(names))).difference(self.bookkeeping))
         found, self.index_base = gather(self.names, chosen, self.origin, 1 if stan else base)
-        if request.index_base is not None:
-            found = _renumbered(found, request.index_base - self.index_base)
+        counted_from = self.index_base if request.index_base is None else request.index_base
+        found = renumbered(found, counted_from - self.index_base)
         request = request.among([key.partition("[")[0] for key in found])
         self.variables = {k: v for k, v in found.items() if request.wants(k) or request.wants(k.partition("[")[0])}
         self.skipped = [key for key in found if key not in self.variables]
+        for key in request.elements.keys() & self.variables.keys():
+            if elements := lone_elements(key, self.variables[key], request.elements[key], counted_from):
+                del self.variables[key]
+                self.variables |= elements
+                self.skipped.append(key)
         columns = [variable.columns.ravel() for variable in self.variables.values()]
         self.needed = np.unique(np.concatenate([[*self.roles.values(), *self.stats.values()], *columns])).astype(int)
 
@@ -138,15 +143,6 @@ def _find_roles(names: Sequence[str], stan: bool) -> tuple[dict[str, int], list[
 
 def _is_sampler_column(name: str) -> bool:
     return name.partition("[")[0].endswith("__")
-
-
-def _renumbered(variables: dict[str, Variable], shift: int) -> dict[str, Variable]:
-    """Lone elements carry their index in their name, which must follow a change of base."""
-    renamed = {}
-    for key, variable in variables.items():
-        name, index = split_name(key) if key.endswith("]") else (key, ())
-        renamed[element_name(name, tuple(i + shift if isinstance(i, int) else i for i in index))] = variable
-    return renamed
 
 
 def _chain_order(roles: Mapping[str, Array], n: int) -> tuple[Array, tuple[int, ...]]:

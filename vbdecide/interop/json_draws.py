@@ -34,8 +34,10 @@ def load(path: Path, request: Request) -> RawDraws:
     chains = content if isinstance(content, list) else [content]
     if not chains or not all(isinstance(chain, dict) for chain in chains):
         raise InputError(f'{path} is not a list of chains; write [{{"mu": [draws], "theta[1]": [draws]}}, ...].')
-    if not any(np.iterable(values) for values in chains[0].values()):
-        raise InputError(f"{path} holds single points, not chains of draws; give each name a list of draws.")
+    if not all(np.iterable(values) for values in chains[0].values()):
+        raise InputError(
+            f"{path} holds single values, as data or a point does, not draws; give each name a list of draws."
+        )
     raw = join([from_mapping(chain, f"{path}, chain {at}", request) for at, chain in enumerate(chains, 1)])
     raw.name = str(path)
     return raw

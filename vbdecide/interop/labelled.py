@@ -1,6 +1,7 @@
 """ArviZ data of either generation, and plain xarray datasets."""
 
 from collections.abc import Mapping
+from datetime import date
 from typing import Any
 
 import numpy as np
@@ -32,7 +33,9 @@ def from_groups(groups: Mapping[str, Any], name: str, request: Request) -> RawDr
             check_size(name, size := size + variable.size, variable.ndim - 2)
             variable = _in_counted_order(variable)
             raw.variables[key] = _by_draw(variable)
-            if any(labels := [_labels(variable, dim) for dim in variable.dims if dim not in ("chain", "draw")]):
+            if any(
+                labels := [axis_labels(variable[dim].values) for dim in variable.dims if dim not in ("chain", "draw")]
+            ):
                 raw.coords[key] = labels
     if len(stats := groups.get("sample_stats", ())):
         _add_statistics(raw, _with_chains(stats, name), posterior)
@@ -76,13 +79,19 @@ def _in_counted_order(variable: Any) -> Any:
     return variable
 
 
-def _labels(variable: Any, dim: str) -> list[Any] | None:
-    values = variable[dim].values
-    if values.dtype.kind == "M":
-        values = np.datetime_as_string(values, unit="auto")
-    labels = [label.decode() if isinstance(label, bytes) else label for label in values.tolist()]
-    labels = [label if isinstance(label, str | int | float) else str(label) for label in labels]
+def axis_labels(values: Any) -> list[Any] | None:
+    """The labels of an axis as plain values; None if they only count from 0 or do not tell elements apart."""
+    labels = [_label(value) for value in values]
     return None if labels == list(range(len(labels))) or len(set(labels)) < len(labels) else labels
+
+
+def _label(value: Any) -> str | int | float:
+    if isinstance(value, np.datetime64 | date):
+        return str(np.datetime_as_string(np.datetime64(value), unit="auto"))
+    value = value.item() if isinstance(value, np.generic) else value
+    if isinstance(value, bytes):
+        return value.decode()
+    return value if isinstance(value, str | int | float) else str(value)
 
 
 def _add_statistics(raw: RawDraws, stats: Any, posterior: Any) -> None:

@@ -1,35 +1,135 @@
 """Other libraries' fits and models, recognised without importing those libraries."""
 
 import os
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
-
-import numpy as np
 
 from vbdecide.approximators.approximation import Approximation
 from vbdecide.core.draws import Draws
 from vbdecide.core.errors import InputError
 from vbdecide.core.types import Seed
+from vbdecide.interop import arrays, distributions, labelled, pymc_fits
 from vbdecide.interop.files import read
+from vbdecide.interop.foreign import DrawnApproximation, is_a
+from vbdecide.interop.pymc_models import PyMCModel
+from vbdecide.interop.raw import RawDraws, Request, to_draws
+from vbdecide.interop.sklearn_mixture import from_mixture
+from vbdecide.interop.stan_models import StanModel
+from vbdecide.interop.statsmodels_mixed import MixedModel, from_mixed_results
 from vbdecide.models.base import BaseModel
+
+_DRAWS = 4000
 
 
 def as_approximation(obj: Any, model: Any = None) -> Approximation | Draws:
-    """Any supported fit: an ``Approximation`` if it can draw more, else its ``Draws``."""
-    if isinstance(obj, Approximation | Draws):
-        return obj
-    if isinstance(obj, str | os.PathLike) or (isinstance(obj, list | tuple) and isinstance(obj[0], str | os.PathLike)):
-        return read(obj)
-    return Draws(obj)
+    """Any supported fit: an ``Approximation`` if it can draw more, else its ``Draws``.
+
+    Parameters
+    ----------
+    obj
+        A fit from another library, a path or list of paths, a mapping, an array or a DataFrame.
+    model
+        The model to judge it against, in place of any that another library's fit knows.
+    """
+    if isinstance(obj, Approximation):
+        return obj if model is None or obj.model is not None else replace(obj, model=as_model(model))
+    if is_a(obj, "pymc", "Inference"):
+        obj = obj.approx
+    if is_a(obj, "pymc", "Approximation") and isinstance(model, PyMCModel) and model.original is obj.model:
+        return pymc_fits.approximation(obj, model)
+    if (fit := _distribution(obj)) is None:
+        return _draws(obj)
+    if model is None or model is getattr(obj, "model", None):
+        return fit
+    # Its density is on its own model's scale, which need not be this one's.
+    return DrawnApproximation(
+        method=fit.method,
+        model=as_model(model),
+        convergence=fit.convergence,
+        draw=lambda n, rng, stratified: fit.sample(n, rng, stratified=stratified),
+    )
 
 
 def as_draws(obj: Any, *, rng: Seed = None) -> Draws:
-    """The draws of any supported fit."""
+    """The draws of any supported fit; 4,000 new ones if it is a distribution."""
     fit = as_approximation(obj)
-    return fit if isinstance(fit, Draws) else fit.sample(4000, np.random.default_rng(rng))
+    return fit if isinstance(fit, Draws) else fit.sample(_DRAWS, rng)
 
 
 def as_model(obj: Any) -> BaseModel:
-    """Any supported model."""
+    """A model from a PyMC model, a statsmodels ``BayesMixedGLM`` or a ``bridgestan.StanModel``."""
     if isinstance(obj, BaseModel):
         return obj
-    raise InputError(f"A {type(obj).__name__} is not a model; pass a vb.Model.")
+    if is_a(obj, "pymc", "Model"):
+        return PyMCModel(obj)
+    if is_a(obj, "statsmodels", "_BayesMixedGLM"):
+        return MixedModel(obj)
+    if is_a(obj, "bridgestan", "StanModel"):
+        return StanModel(obj)
+    if is_a(obj, "statsmodels"):
+        remedy = "give it a prior with vb.interop.from_statsmodels(model, prior)"
+    elif is_a(obj, "cmdstanpy") or isinstance(obj, str | os.PathLike):
+        remedy = "for Stan, use vb.interop.from_bridgestan(stan_file, data)"
+    elif callable(obj):
+        remedy = "use vb.Model(f, params), vb.interop.from_jax(f, params) or vb.interop.from_numpyro(f, *data)"
+    else:
+        remedy = "pass a vb.Model, or a PyMC, BridgeStan or statsmodels mixed model"
+    raise InputError(f"A {type(obj).__name__} cannot be used as a model as it is; {remedy}.")
+
+
+def _distribution(obj: Any) -> Approximation | None:
+    if distributions.is_distribution(obj) or (
+        isinstance(obj, dict) and any(map(distributions.is_distribution, obj.values()))
+    ):
+        return distributions.from_scipy(obj)
+    if is_a(obj, "pymc", "Approximation"):
+        return pymc_fits.from_pymc(obj)
+    if is_a(obj, "statsmodels", "BayesMixedGLMResults"):
+        return from_mixed_results(obj)
+    if is_a(obj, "statsmodels", "Results", "ResultsWrapper"):
+        names = list(getattr(obj.params, "index", obj.model.data.param_names))
+        return distributions.normal(dict(zip(names, obj.params, strict=True)), cov=obj.cov_params())
+    if is_a(obj, "sklearn", "BayesianGaussianMixture"):
+        return from_mixture(obj)
+    return None
+
+
+def _draws(obj: Any) -> Draws:
+    if isinstance(obj, Draws):
+        return obj
+    if is_a(obj, "vbdecide", "Reference"):
+        return obj.draws
+    if is_a(obj, "cmdstanpy") and not is_a(obj, "cmdstanpy", "CmdStanModel"):
+        run = getattr(obj, "runset", None) or getattr(obj, "_runset", obj)
+        return read(run.csv_files if hasattr(run, "csv_files") else run.csv_file)
+    if isinstance(obj, str | os.PathLike) or (
+        isinstance(obj, list | tuple) and all(isinstance(path, str | os.PathLike) for path in obj)
+    ):
+        return read(obj)
+    return to_draws([_raw(obj)], Request())
+
+
+def _raw(obj: Any) -> RawDraws:
+    request = Request()
+    if is_a(obj, "arviz", "InferenceData") or is_a(obj, "xarray", "DataTree", "Dataset", "DataArray"):
+        return labelled.from_groups(labelled.groups_of(obj), f"the {type(obj).__name__}", request)
+    if is_a(obj, "pandas", "DataFrame"):
+        return arrays.from_frame(obj, request)
+    if is_a(obj, "pandas", "Series"):
+        return arrays.from_mapping({obj.name if isinstance(obj.name, str) else "theta": obj}, "the Series", request)
+    if is_a(obj, "numpyro", "MCMC"):
+        return arrays.from_numpyro_run(obj, request)
+    if is_a(obj, "numpyro"):
+        raise InputError(
+            "A NumPyro fit needs its guide, parameters and data together; "
+            "pass vb.interop.from_numpyro_guide(guide, params, *data)."
+        )
+    if isinstance(obj, Mapping):
+        return arrays.from_mapping(obj, "the mapping", request)
+    if (array := arrays.as_numbers(obj)) is None or obj is None:
+        raise InputError(
+            f"A {type(obj).__name__} is not a fit; pass draws (a path, array, dict, DataFrame or ArviZ data), "
+            "a frozen SciPy distribution, or what vb.fit gives."
+        )
+    return arrays.from_mapping({"theta": array}, "the array", request)

@@ -1,0 +1,60 @@
+"""Draws and tables, written out for other tools."""
+
+import os
+import re
+from typing import Any
+
+import numpy as np
+
+from vbdecide.core.runtime import replacing
+from vbdecide.core.types import Array
+from vbdecide.interop.cells import FORMULA
+from vbdecide.interop.objects import as_draws
+
+_NUMBER = re.compile(r"[+-][0-9]*\.?[0-9]+(e[+-]?[0-9]+)?")
+
+
+def to_arviz(draws: Any) -> Any:
+    """Draws, or a reference's, as the installed ArviZ holds them: ``InferenceData`` before 1.0, else ``DataTree``.
+
+    Shorter chains are padded with NaN. ArviZ ignores weights; they are kept in ``sample_stats.log_weight``.
+    """
+    import arviz
+    import xarray as xr
+
+    draws = as_draws(draws)
+    present = np.arange(max(draws.chain_lengths)) < np.array(draws.chain_lengths)[:, None]
+    counts = {"chain": np.arange(len(present)), "draw": np.arange(present.shape[1])}
+
+    def by_chain(name: str, values: Array) -> Any:
+        padded = np.full(present.shape + values.shape[1:], False if values.dtype == bool else np.nan)
+        padded[present] = values
+        labels = draws.coords.get(name, [None] * (values.ndim - 1))
+        axes = {f"{name}_dim_{i}": list(own or range(values.shape[i + 1])) for i, own in enumerate(labels)}
+        return xr.DataArray(padded, dims=[*counts, *axes], coords=counts | axes)
+
+    groups = {"posterior": xr.Dataset({name: by_chain(name, values) for name, values in draws.items()})}
+    statistics = {"diverging": draws.source.diverging, "log_weight": draws.log_weights}
+    if known := {name: by_chain(name, values) for name, values in statistics.items() if values is not None}:
+        groups["sample_stats"] = xr.Dataset(known)
+    return arviz.InferenceData(**groups) if arviz.__version__.startswith("0.") else xr.DataTree.from_dict(groups)
+
+
+def write_csv(frame: Any, path: str | os.PathLike[str]) -> None:
+    """Write a DataFrame, or anything with ``to_frame()``, so that a spreadsheet runs none of its text.
+
+    Text that begins like a formula gets a leading apostrophe, which :func:`vbdecide.read` takes off again.
+    """
+    import pandas as pd
+
+    frame = frame if isinstance(frame, pd.DataFrame) else frame.to_frame()
+    if frame.index.names != [None] or frame.index.dtype.kind not in "iu":
+        frame = frame.reset_index(allow_duplicates=True)
+    frame = frame.apply(lambda column: column if column.dtype.kind in "biuf" else column.map(_as_text))
+    frame = frame.rename(columns=_as_text).rename_axis(columns=[None] * frame.columns.nlevels)
+    with replacing(path) as temporary:
+        frame.to_csv(temporary, index=False)
+
+
+def _as_text(cell: Any) -> Any:
+    return f"'{cell}" if isinstance(cell, str) and FORMULA.match(cell) and not _NUMBER.fullmatch(cell) else cell
