@@ -138,6 +138,21 @@ class Draws(Mapping[str, Array]):
         }
         return Draws(variables, **(settings | changes))
 
+    def thinned(self, most: int, names: Iterable[str] | None = None) -> "Draws":
+        """At most ``most`` evenly spaced rows of the named variables, in their chains."""
+        rows: Array | slice = slice(None)
+        lengths, log_weights = self.chain_lengths, self.log_weights
+        if self.n_draws > most:
+            rows = np.arange(most) * self.n_draws // most
+            counts = np.diff(np.searchsorted(rows, np.cumsum((0, *lengths))))
+            lengths = tuple(counts[counts > 0].tolist())
+        return self.replace(
+            {name: self[name][rows] for name in (self if names is None else names)},
+            chains=lengths,
+            log_weights=None if log_weights is None else log_weights[rows],
+            source=Source(self.source.name, self.source.method, self.source.independent),
+        )
+
     def matrix(self, names: Iterable[str] | None = None) -> Array:
         """The variables side by side, shape (draws, elements), each in row-major order."""
         return np.hstack([self[name].reshape(self.n_draws, -1) for name in (self if names is None else names)])

@@ -1,0 +1,154 @@
+"""Several approximations on several decisions, against one reference."""
+
+import html
+import json
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from vbdecide.core.errors import InputError
+from vbdecide.core.types import Seed
+from vbdecide.decisions.decision import Decision
+from vbdecide.evaluation import wording
+from vbdecide.evaluation.evaluate import evaluate_keeping
+from vbdecide.evaluation.inputs import find_model
+from vbdecide.evaluation.report import FORMAT_VERSION, Report, row
+from vbdecide.interop.objects import as_approximation
+from vbdecide.references.deadline import Deadline
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+@dataclass(frozen=True)
+class Disagreement:
+    """Beyond noise, the ELBO prefers one approximation and the decision another."""
+
+    decision: str
+    better_elbo: str
+    lower_regret: str
+
+    def __str__(self) -> str:
+        return f"For {self.decision}, {self.better_elbo} has the better ELBO but {self.lower_regret} has less regret."
+
+
+@dataclass(frozen=True, repr=False)
+class Comparison:
+    """A report for each pair; look one up as ``comparison[approximation, decision]``."""
+
+    reports: dict[tuple[str, str], Report]
+
+    def __getitem__(self, pair: tuple[str, str]) -> Report:
+        return self.reports[pair]
+
+    @property
+    def approximations(self) -> list[str]:
+        """Their names, in the order given."""
+        return list(dict.fromkeys(name for name, _ in self.reports))
+
+    @property
+    def decisions(self) -> list[str]:
+        """Their names, in the order given."""
+        return list(dict.fromkeys(name for _, name in self.reports))
+
+    @property
+    def disagreements(self) -> list[Disagreement]:
+        """The pairs that ELBO and regret rank in opposite orders, with neither pair of intervals overlapping."""
+        known = {pair: report for pair, report in self.reports.items() if "elbo" in report.metrics}
+        return [
+            Disagreement(decision, one, other)
+            for (one, decision), first in known.items()
+            for (other, same), second in known.items()
+            if same == decision
+            and not first.reference["failures"]
+            and first.metrics["elbo"].low > second.metrics["elbo"].high
+            and first.regret.low > second.regret.high
+        ]
+
+    def to_frame(self) -> "pd.DataFrame":
+        """One row for each pair, with every metric and the ranks by regret and by ELBO."""
+        import pandas as pd
+
+        frame = pd.DataFrame([{"approximation": a, "decision": d, **row(r)} for (a, d), r in self.reports.items()])
+        frame["regret_rank"] = frame.groupby("decision")["regret"].rank(method="min")
+        if "elbo" in frame:
+            frame["elbo_rank"] = frame.groupby("decision")["elbo"].rank(method="min", ascending=False)
+        return frame
+
+    def to_json(self) -> str:
+        """Every report, with the names of its pair."""
+        reports = [
+            {"approximation": a, "decision": d, "report": json.loads(r.to_json())} for (a, d), r in self.reports.items()
+        ]
+        return json.dumps({"format_version": FORMAT_VERSION, "comparison": reports})
+
+    def plot(self, axes: Any = None) -> Any:
+        """The map of approximations by metrics for each decision, as a matplotlib figure."""
+        from vbdecide.plots import metric_map
+
+        return metric_map(self, axes)
+
+    def table(self, decision: str) -> list[tuple[str, ...]]:
+        """The header and rows for one decision, least regret first."""
+        rows = [("approximation", "verdict", "picks", "regret [95% interval]", "of EVPI", "cause", "ELBO gap")]
+        for name in sorted(self.approximations, key=lambda name: self[name, decision].regret.value):
+            report = self[name, decision]
+            picks = report.decision["action_text"] if report.units is None else f"for {len(report.units)} units"
+            regret = "unknown" if np.isnan(report.regret.value) else str(report.regret)
+            share = "" if report.share_of_evpi is None else wording.percent(report.share_of_evpi)
+            cause = (report.driver or "") if report.verdict == "affected" else ""
+            gap = f"{report.metrics['elbo_gap'].value:.3g}" if "elbo_gap" in report.metrics else ""
+            rows.append((name, report.verdict, picks, regret, share, cause, gap))
+        return [row[:-1] for row in rows] if not any(row[-1] for row in rows[1:]) else rows
+
+    def __str__(self) -> str:
+        lines = []
+        for decision in self.decisions:
+            reasons = [f"{a}: {self[a, decision].reason}" for a in self.approximations if self[a, decision].reason]
+            lines += [decision, *wording.aligned(self.table(decision)), *wording.wrapped(reasons), ""]
+        return "\n".join([*lines, *wording.wrapped(list(map(str, self.disagreements)))]).rstrip()
+
+    __repr__ = __str__
+
+    def _repr_html_(self) -> str:
+        return f"<pre>{html.escape(str(self))}</pre>"
+
+
+def compare(
+    approximations: Mapping[str, Any],
+    decisions: Decision | Iterable[Decision] | Mapping[str, Decision],
+    reference: Any = "auto",
+    *,
+    model: Any = None,
+    max_seconds: float | None = None,
+    rng: Seed = None,
+) -> Comparison:
+    """Evaluate each named approximation on each decision. One reference is drawn, and grows as needed.
+
+    The other arguments are those of :func:`vbdecide.evaluate`; ``max_seconds`` is for the whole.
+    """
+    if not isinstance(approximations, Mapping) or not approximations:
+        raise InputError("approximations must map names to fits, such as {'mean-field': fit}.")
+    fits = {str(name): as_approximation(approx, model) for name, approx in approximations.items()}
+    model = next(filter(None, (find_model(fit, model, reference) for fit in fits.values())), None)
+    deadline, generator, reports = Deadline.after(max_seconds), np.random.default_rng(rng), {}
+    for label, decision in named_decisions(decisions).items():
+        for name, fit in fits.items():
+            reports[name, label], kept = evaluate_keeping(fit, decision, reference, model, deadline, generator)
+            reference = kept or reference
+    return Comparison(reports)
+
+
+def named_decisions(decisions: Decision | Iterable[Decision] | Mapping[str, Decision]) -> dict[str, Decision]:
+    """Decisions by distinct names."""
+    if isinstance(decisions, Mapping):
+        named = {str(name): decision for name, decision in decisions.items()}
+    else:
+        named = {}
+        for decision in decisions if isinstance(decisions, Iterable) else [decisions]:
+            named[f"{decision} ({len(named) + 1})" if str(decision) in named else str(decision)] = decision
+    if not named:
+        raise InputError("There are no decisions; pass at least one vb.Decision.")
+    return named

@@ -1,0 +1,77 @@
+"""The main job: from a fit and a decision to a report."""
+
+from typing import Any
+
+import numpy as np
+
+from vbdecide.core.types import Seed
+from vbdecide.decisions.decision import Decision
+from vbdecide.evaluation.assemble import assemble, unjudged
+from vbdecide.evaluation.inputs import NEXT_STEP, bind, draws_of, find_model, find_reference, reweighted
+from vbdecide.evaluation.report import Report
+from vbdecide.evaluation.settle import settle
+from vbdecide.evaluation.side import Side, Simulation
+from vbdecide.interop.objects import as_approximation
+from vbdecide.references.deadline import Deadline
+from vbdecide.references.reference import Reference
+
+
+def evaluate(
+    approx: Any,
+    decision: Decision,
+    reference: Any = "auto",
+    *,
+    model: Any = None,
+    max_seconds: float | None = None,
+    rng: Seed = None,
+) -> Report:
+    """Find what an approximation costs a decision, which error causes that, and what would repair it.
+
+    Parameters
+    ----------
+    approx
+        The result of :func:`vbdecide.fit`, draws, a file of draws, or another library's fit.
+    decision
+        What will be decided with it.
+    reference
+        The true posterior: ``"auto"``, ``"exact"``, ``"importance"`` or ``"nuts"`` to get it from the
+        model, or a :class:`vbdecide.Reference`, draws, files of draws, or a known distribution.
+    model
+        The model, if the approximation does not carry it.
+    max_seconds
+        The time for drawing the reference. If it runs out first, the verdict is ``undetermined``.
+    rng
+        A seed or generator.
+
+    Examples
+    --------
+    >>> import vbdecide as vb
+    >>> fit = vb.fit(vb.models.gaussian([0, 0], [[1, 0.9], [0.9, 1]]), "meanfield", rng=0)
+    >>> vb.evaluate(fit, vb.Decision(vb.losses.Quantile(0.95), of="theta[0] + theta[1]"), rng=0).verdict
+    'affected'
+    """
+    return evaluate_keeping(
+        approx, decision, reference, model, Deadline.after(max_seconds), np.random.default_rng(rng)
+    )[0]
+
+
+def evaluate_keeping(
+    approx: Any, decision: Decision, reference: Any, model: Any, deadline: Deadline, rng: np.random.Generator
+) -> tuple[Report, Reference | None]:
+    """:func:`evaluate`, and the reference as far as it was drawn if it can serve another fit."""
+    fit = as_approximation(approx, model)
+    model = find_model(fit, model, reference)
+    decision = bind(decision, model)
+    fit_rng, reference_rng, report_rng = rng.spawn(3)
+    draws = draws_of(fit, decision, fit_rng)
+    found = find_reference(reference, model, fit, deadline, reference_rng)
+    never_safe = None
+    stand_in = found or reweighted(draws)
+    if isinstance(stand_in, str):
+        side = Side.of(decision, draws, Simulation.plan(decision, draws, 2**19, int(fit_rng.integers(2**31))))
+        return unjudged(fit, decision, side, stand_in, report_rng), None
+    if found is None:
+        never_safe = f"Reweighting the fit's own draws shows no clear harm, but it can never show safety. {NEXT_STEP}"
+    settled = settle(draws, decision, stand_in, deadline, reference_rng)
+    report = assemble(fit, decision, settled, report_rng, never_safe)
+    return report, found if found is None or not found.can_extend else settled.reference

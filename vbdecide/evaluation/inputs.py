@@ -1,0 +1,122 @@
+"""Turn what a user passes as an approximation, a model and a reference into the library's own types."""
+
+import os
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from vbdecide.approximators.approximation import Approximation
+from vbdecide.core.draws import Draws
+from vbdecide.core.errors import InputError, unknown
+from vbdecide.core.pareto import KHAT_LIMIT, smooth_log_weights
+from vbdecide.decisions.decision import Decision
+from vbdecide.decisions.risks import CVaR
+from vbdecide.evaluation.pairing import require_spread
+from vbdecide.evaluation.settle import FIRST_SIZE
+from vbdecide.interop.objects import as_approximation, as_model
+from vbdecide.models.base import BaseModel
+from vbdecide.references.deadline import Deadline
+from vbdecide.references.diagnostics import Diagnostics
+from vbdecide.references.ladder import build_reference
+from vbdecide.references.reference import Focus, Reference
+
+METHODS = ("auto", "exact", "importance", "nuts")
+NEXT_STEP = "The cheapest next step is to pass the model (model=...), or else MCMC draws (reference=..., --reference)."
+_USUAL_DRAWS = 2**15
+_FEWEST_DRAWS = 2**12
+_NUMBERS = 2**21
+_FEWEST_REWEIGHTED = 100
+
+
+def find_model(fit: Approximation | Draws, model: Any, reference: Any) -> BaseModel | None:
+    """The model that was given, else the reference's, else the fit's own."""
+    if model is not None:
+        return as_model(model)
+    if isinstance(reference, BaseModel):
+        return reference
+    return (reference.model if isinstance(reference, Reference) else None) or getattr(fit, "model", None)
+
+
+def bind(decision: Any, model: BaseModel | None) -> Decision:
+    """The decision, with new rows turned into the model's simulator for them."""
+    if not isinstance(decision, Decision):
+        raise InputError(f"decision must be a vb.Decision(loss, of=...), but got {decision!r}.")
+    if decision.predictive is None or callable(decision.predictive):
+        return decision
+    if not hasattr(model, "predictive"):
+        raise InputError("This model cannot predict; pass predictive=simulate, a function of the draws and an rng.")
+    rows = None if decision.predictive is True else decision.predictive
+    return replace(decision, predictive=model.predictive(rows))  # type: ignore[union-attr]
+
+
+def draws_of(fit: Approximation | Draws, decision: Decision, rng: np.random.Generator) -> Draws:
+    """The fit's draws, or so many from it that their noise does not move the action."""
+    if isinstance(fit, Draws):
+        require_spread(fit, "approximation")
+        return fit
+    pilot = fit.sample(64, rng=rng)
+    width = pilot.matrix().shape[1] + (decision.quantity(pilot)[0].size if decision.predictive is None else 0)
+    levels = [decision.loss.tail_level or 0.5, decision.risk.level if isinstance(decision.risk, CVaR) else 0.5]
+    for_tail = min(100 / min(min(level, 1 - level) for level in levels), 2**20, 16 * _NUMBERS / width)
+    usual = _USUAL_DRAWS if pilot.log_weights is None else 2 * _FEWEST_DRAWS
+    count = max(_FEWEST_DRAWS, min(usual, _NUMBERS / width), for_tail)
+    return fit.sample(2 ** round(np.log2(count)), rng=rng, stratified=True)
+
+
+def find_reference(
+    reference: Any, model: BaseModel | None, fit: Approximation | Draws, deadline: Deadline, rng: np.random.Generator
+) -> Reference | None:
+    """A reference from a method's name, draws, files or a distribution; None if there is nothing to make one of."""
+    if isinstance(reference, Reference):
+        return reference
+    method = "auto" if reference is None or isinstance(reference, BaseModel) else reference
+    if isinstance(method, str) and method.isalpha() and not os.path.exists(method):
+        if method not in METHODS:
+            raise unknown("reference method or file", method, METHODS)
+        if model is None and method != "auto":
+            raise InputError(f"reference={method!r} needs the model; pass model=... as well.")
+        if model is None:
+            return None
+        start = fit if isinstance(fit, Approximation) and fit.model is model else None
+        return build_reference(
+            model, method, rng=rng, max_seconds=deadline.left, effective_size=FIRST_SIZE, start=start
+        )
+    given = as_approximation(reference)
+    if isinstance(given, Draws):
+        # Its diagnosis waits until the elements that the decision reads are known.
+        return Reference(draws=given, method="draws", diagnostics=Diagnostics())
+    return _Redrawn(given).draw(_USUAL_DRAWS, rng)
+
+
+@dataclass(frozen=True)
+class _Redrawn:
+    """A distribution that the user vouches for as the posterior."""
+
+    distribution: Approximation
+
+    def draw(self, count: float, rng: np.random.Generator) -> Reference:
+        draws = self.distribution.sample(int(count), rng=rng, stratified=True)
+        return replace(Reference.from_draws(draws), sampler=self)
+
+    def extend(
+        self, reference: Reference, size: float, rng: np.random.Generator, deadline: Deadline, focus: Focus | None
+    ) -> Reference:
+        return self.draw(size, rng)
+
+
+def reweighted(draws: Draws) -> Reference | str:
+    """The fit's own draws, weighted by its own density ratios; or the reason why that cannot serve."""
+    if draws.source.log_ratios is None:
+        return f"There is no reference to judge it against. {NEXT_STEP}"
+    log_weights, khat = smooth_log_weights(draws.source.log_ratios)
+    weighted = draws.replace(log_weights=log_weights, source=replace(draws.source, set_aside=()))
+    size = 1 / float(weighted.weights @ weighted.weights)
+    if khat > KHAT_LIMIT or size < _FEWEST_REWEIGHTED:
+        return (
+            f"There is no reference, and the fit's own log densities are too uneven to stand in for one "
+            f"(k-hat {khat:.2f}, worth {size:.0f} draws), which hints at a poor fit. {NEXT_STEP}"
+        )
+    return Reference(
+        draws=weighted, method="importance", diagnostics=Diagnostics(effective_size=size).noting(khat=khat)
+    )

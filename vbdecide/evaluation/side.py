@@ -1,0 +1,83 @@
+"""A decision laid over one set of draws."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from vbdecide.core.draws import Draws
+from vbdecide.core.sample import Sample
+from vbdecide.core.types import Array
+from vbdecide.decisions.decision import Decision
+from vbdecide.decisions.problem import Problem
+from vbdecide.decisions.view import Columns, View, gather
+
+_FEWEST_REPEATS = 8
+
+
+@dataclass(frozen=True)
+class Simulation:
+    """How outcomes are simulated. Both sides get the same, and so the same random numbers row by row."""
+
+    draws: int
+    repeats: int
+    seed: int
+
+    @classmethod
+    def plan(cls, decision: Decision, draws: Draws, outcomes: int, seed: int) -> Self | None:
+        """About ``outcomes`` simulated numbers for each side; None for a decision about parameters."""
+        if decision.predictive is None:
+            return None
+        width = decision.simulate(View(draws, rows=np.arange(2)), 2, seed)[0].size
+        count = min(draws.n_draws, max(4096, outcomes // 128))
+        return cls(count, max(_FEWEST_REPEATS, int(outcomes / np.sqrt(width)) // count), seed)
+
+
+@dataclass(frozen=True, eq=False)
+class Side:
+    """The approximation's or the reference's view of a decision.
+
+    Attributes
+    ----------
+    columns
+        The elements of the draws that the quantity depends on.
+    sample
+        The quantity, with one row for each draw or for each simulated outcome.
+    problems
+        One for each unit.
+    repeats, parameter_draws
+        Outcomes for each draw, and the effective number of draws.
+    """
+
+    draws: Draws
+    columns: Columns
+    sample: Sample
+    problems: list[Problem]
+    repeats: int
+    parameter_draws: float
+
+    @classmethod
+    def of(cls, decision: Decision, draws: Draws, simulation: Simulation | None) -> Self:
+        """Compute the quantity, simulating outcomes if the decision is predictive."""
+        if simulation is None:
+            view = View(draws)
+            sample = Sample.of(decision.quantity(view), draws)
+            problems = decision.problems(sample.values, sample.weights)
+            return cls(draws, view.used, sample, problems, 1, sample.effective_size)
+        # A short set of draws is cycled through, so that it meets all the noise that the other side does.
+        count, n, repeats = max(simulation.draws, min(draws.n_draws, 2048)), draws.n_draws, simulation.repeats
+        rows = np.arange(count) % n if n < count else np.arange(count) * n // count
+        view = View(draws, rows=rows)
+        quantity = decision.simulate(view, repeats, simulation.seed)
+        whole = Sample.of(gather(draws, view.used) if view.used else np.zeros(n), draws)
+        weights = whole.weights[rows] / np.bincount(rows)[rows]
+        weights = weights / weights.sum()
+        size = min(whole.effective_size, 1 / float(weights @ weights))
+        blocks = np.unique(whole.blocks[rows], return_inverse=True)[1]
+        sample = Sample(quantity, np.repeat(weights / repeats, repeats), np.repeat(blocks, repeats), size * repeats)
+        return cls(draws, view.used, sample, decision.problems(quantity, sample.weights), repeats, size)
+
+    def sample_of(self, values: Array, most: int = 2**17) -> Sample:
+        """Per-row ``values`` with this side's weights and blocks; simulated outcomes are thinned to ``most``."""
+        sample = replace(self.sample, values=values)
+        return sample.thinned(most) if self.repeats > 1 else sample

@@ -1,0 +1,66 @@
+"""The expected value of perfect information, which is the scale for regret."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from vbdecide.core.errors import FitError
+from vbdecide.core.estimate import Estimate
+from vbdecide.core.sample import Sample
+from vbdecide.core.types import Array
+from vbdecide.core.weighted import representative_rows
+from vbdecide.decisions.foresight import informed_action, least_losses
+from vbdecide.decisions.problem import Problem
+from vbdecide.metrics.regret_band import skewed_estimate
+from vbdecide.metrics.regret_unseen import check_tails, losses_beyond
+
+_DRAWS_SOLVED_SINGLY = 200
+
+
+def evpi(problem: Problem, sample: Sample, best: Any, alpha: float) -> Estimate:
+    """The least risk minus the risk when each draw gets its own best action.
+
+    The upper limit is infinite where the value may not exist.
+    """
+    try:
+        if (least := least_losses(problem, best)) is None:
+            rows = representative_rows(np.arange(len(sample.weights)), sample.weights, _DRAWS_SOLVED_SINGLY)
+            problem, sample = problem.on(problem.quantity[rows]), Sample.of(problem.quantity[rows])
+            least = np.array([problem.losses(informed_action(problem, row, best))[row] for row in range(len(rows))])
+    except FitError:
+        return Estimate(np.inf, 0.0, np.inf, note="A draw that is known leaves no best action.")
+    worth = problem.risk.scores(problem.losses(best), problem.weights) - problem.risk.scores(least, problem.weights)
+    found = skewed_estimate(sample, worth, alpha)
+    if check_tails(problem, sample, lambda values: losses_beyond(problem, best, values), worth).heavy:
+        return Estimate(found.value, 0.0, np.inf, note="It rests on a few extreme draws and may be infinite.")
+    return Estimate(max(found.value, 0.0), max(found.low, 0.0), max(found.high, 0.0))
+
+
+def predictive_evpi(simulations: Sequence[Problem], groups: int, alpha: float) -> Estimate:
+    """The value of knowing the parameters, not the outcome.
+
+    ``simulations`` are two independent sets of outcomes for the same ``groups`` parameter draws. Actions
+    chosen on the first look too good there and too bad on the second, by about as much.
+    """
+    first = simulations[0]
+    outcomes = [np.split(simulation.quantity, groups) for simulation in simulations]
+    try:
+        best = first.solve()
+        informed = [_solve_or_keep(first.on(own), best) for own in outcomes[0]]
+    except FitError:
+        return Estimate(np.inf, 0.0, np.inf, note="Parameters that are known leave no best action.")
+    worth: list[Array] = []
+    for simulation, parts in zip(simulations, outcomes, strict=True):
+        least = np.concatenate([first.losses(action, own) for action, own in zip(informed, parts, strict=True)])
+        risk, weights = simulation.risk, simulation.weights
+        gain = risk.scores(simulation.losses(best), weights) - risk.scores(least, weights)
+        worth.append(gain.reshape(groups, -1).mean(axis=1))
+    both = (worth[0] + worth[1]) / 2
+    found = skewed_estimate(Sample.of(both), both, alpha)
+    doubt = abs(worth[0].mean() - worth[1].mean()) / 4
+    return Estimate(*(max(end, 0.0) for end in (found.value, found.low - doubt, found.high + doubt)))
+
+
+def _solve_or_keep(problem: Problem, best: Any) -> Any:
+    return problem.solve(best) if problem.allows(best) else best
