@@ -1,5 +1,6 @@
 """Run NUTS chains with nutpie, in this process or on all cores."""
 
+import os
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -7,15 +8,15 @@ from typing import Any
 
 import numpy as np
 
+from vbdecide.approximators.curvature import pulled_back
 from vbdecide.core.densities import Gaussian
 from vbdecide.core.errors import FitError
 from vbdecide.core.runtime import progress
 from vbdecide.core.types import Array
 from vbdecide.models.base import BaseModel
 from vbdecide.references.deadline import Deadline
+from vbdecide.references.probing import NUMERICAL_ERRORS
 
-# Errors that mean "no density here", which a diverging trajectory meets in any model.
-NUMERICAL_ERRORS = (OverflowError, FloatingPointError, np.linalg.LinAlgError)
 _POLL_SECONDS = 0.1
 # Starting a worker and importing nutpie in it takes a few seconds.
 _WORTH_WORKERS_SECONDS = 5.0
@@ -75,8 +76,6 @@ def run_chains(model: BaseModel, plans: Sequence[ChainPlan], deadline: Deadline)
 
 def _can_be_sent(model: BaseModel) -> bool:
     """Whether the model can be copied to a worker; one that holds a compiled library or a lock cannot."""
-    import os
-
     import cloudpickle
 
     try:
@@ -111,12 +110,11 @@ class _Callbacks:
         self.iterations = 0
 
     def density(self, x: Array) -> tuple[float, Array]:
-        scale = self.guide.scale
         if not self.stopped:
             try:
                 logp, grad = self.model.logp_and_grad(self.guide.push(x[None]))
                 with np.errstate(all="ignore"):
-                    pulled = grad[0] * scale if scale.ndim == 1 else grad[0] @ scale
+                    pulled = pulled_back(self.guide.scale, grad[0])
                 return float(logp[0]), np.ascontiguousarray(pulled, dtype=np.float64)
             except NUMERICAL_ERRORS:
                 pass

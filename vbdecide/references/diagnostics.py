@@ -58,11 +58,12 @@ class Diagnostics:
         return replace(self, values=self.values | {name: v for name, v in values.items() if math.isfinite(v)})
 
 
-def diagnose(draws: Draws, variables: Iterable[str] | None = None) -> Diagnostics:
+def diagnose(draws: Draws, variables: Iterable[str] | None = None, *, khat: float | None = None) -> Diagnostics:
     """Check R-hat, effective size, divergences and the weights.
 
     ``variables`` names variables or single elements. They are checked by themselves as well as among
-    the rest, so that the allowance for chance among many columns does not excuse them.
+    the rest, so that the allowance for chance among many columns does not excuse them. ``khat``
+    is for weights that have been smoothed already, which hides their tail.
     """
     kish = 1 / float(draws.weights @ draws.weights)
     size = kish
@@ -82,7 +83,7 @@ def diagnose(draws: Draws, variables: Iterable[str] | None = None) -> Diagnostic
     if draws.source.diverging is not None:
         result = _with_divergences(result, int(np.sum(draws.source.diverging)), draws.n_draws)
     if draws.log_weights is not None:
-        result = with_khat(result, smooth_log_weights(draws.log_weights)[1])
+        result = _with_khat(result, smooth_log_weights(draws.log_weights)[1] if khat is None else khat)
     if draws.source.method and _APPROXIMATE.search(draws.source.method):
         result = result.failing(
             f"The reference is itself an approximate fit ({draws.source.method}); pass MCMC draws or the model instead."
@@ -90,8 +91,7 @@ def diagnose(draws: Draws, variables: Iterable[str] | None = None) -> Diagnostic
     return result
 
 
-def with_khat(result: Diagnostics, khat: float) -> Diagnostics:
-    """Add the Pareto shape of importance weights, and a failure if it is too high."""
+def _with_khat(result: Diagnostics, khat: float) -> Diagnostics:
     if khat > KHAT_LIMIT:
         result = result.failing(
             f"A few draws hold most of the reference's importance weight (k-hat {khat:.2f}, above {KHAT_LIMIT}); "

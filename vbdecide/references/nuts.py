@@ -2,26 +2,58 @@
 
 import math
 from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
 from vbdecide.core.densities import Gaussian
-from vbdecide.core.draws import Source
+from vbdecide.core.draws import Draws, Source
 from vbdecide.core.types import Array
 from vbdecide.models.base import BaseModel
 from vbdecide.references.chain import Chain, ChainPlan, run_chains
-from vbdecide.references.deadline import Deadline
-from vbdecide.references.diagnostics import diagnose
+from vbdecide.references.deadline import Deadline, OutOfTime
+from vbdecide.references.diagnostics import DIVERGENCE_LIMIT, Diagnostics, diagnose
+from vbdecide.references.probing import Probe
+from vbdecide.references.proposal import refitted
 from vbdecide.references.reference import Focus, Reference
 from vbdecide.references.survey import Survey
+
+_CHAINS = 4
+_MOST_CHAINS = 8
+_FIRST_TUNE, _LATER_TUNE = 300, 100
+_FEWEST_DRAWS, _MOST_FIRST_DRAWS = 300, 1250
+_ACCEPT, _CAREFUL_ACCEPT = 0.8, 0.95
+# Beyond this a dense preconditioner costs more for each step than most densities do.
+_DENSE_LIMIT = 300
+_DRAWS_FOR_EACH_EFFECTIVE = 20
+_MOST_CELLS = 2**25
+_NOTABLE_SHARE = 1e-4
+_FEWEST_CROSSINGS = 40
 
 
 @dataclass(frozen=True, eq=False)
 class NutsSampler:
+    """Chains so far, where they started, and the Gaussian that preconditions them."""
+
     model: BaseModel
     survey: Survey
     guide: Gaussian
+    starts: Array
+    target_accept: float = _ACCEPT
     chains: tuple[Chain, ...] = ()
+
+    @classmethod
+    def dispersed(
+        cls, model: BaseModel, survey: Survey, rng: np.random.Generator, deadline: Deadline, odd_point: Array | None
+    ) -> Self:
+        """Start a chain in every notable mode, and one at ``odd_point``, where another method found surprising mass."""
+        notable = [peak.gaussian for peak in survey.peaks[: np.sum(survey.shares >= _NOTABLE_SHARE)]][:_MOST_CHAINS]
+        guide = survey.guide if model.dim <= _DENSE_LIMIT else Gaussian(survey.guide.mean, survey.guide.sd)
+        homes = notable if len(notable) > 1 else [guide]
+        starts = [_start_near(homes[i % len(homes)], model, rng, deadline) for i in range(max(_CHAINS, len(homes)))]
+        if odd_point is not None and len(homes) < _CHAINS:
+            starts[-1] = odd_point
+        return cls(model, survey, guide, np.array(starts))
 
     def extend(
         self,
@@ -31,21 +63,112 @@ class NutsSampler:
         deadline: Deadline,
         focus: Focus | None,
     ) -> Reference:
-        have = reference.diagnostics.effective_size if reference else 0
-        rate = have / reference.draws.n_draws if reference else 0.8
-        draws = max(250, math.ceil((size - have) / rate / 4))
-        starts = [c.z[-1] for c in self.chains] or self.guide.sample(4, rng)
-        plans = [ChainPlan(self.guide, s, int(rng.integers(2**32)), 300, draws, 0.8, "NUTS") for s in starts]
-        new = run_chains(self.model, plans, Deadline())
-        chains = tuple(a.joined(b) for a, b in zip(self.chains, new, strict=True)) if self.chains else tuple(new)
-        z: Array = np.vstack([c.z for c in chains])
-        source = Source(method="nuts", diverging=np.concatenate([c.diverging for c in chains]))
-        named = self.model.to_draws(z, source=source, chains=[len(c.z) for c in chains])
+        """Run until the size is reached and every check passes, or until more draws would not help."""
+        sampler = self
+        reference = reference or (sampler := self._begun(size, rng, deadline))._reference()
+        most = min(max(_DRAWS_FOR_EACH_EFFECTIVE * size, 20_000), max(_MOST_CELLS / self.model.dim, 8000))
+        while deadline.left:
+            found, n = reference.diagnostics, reference.draws.n_draws
+            try:
+                if sampler.target_accept == _ACCEPT and sampler._diverges() and not sampler._mode_failure():
+                    careful = replace(sampler._refitted(found), target_accept=_CAREFUL_ACCEPT, chains=())
+                    longer = careful._begun(size, rng, deadline)
+                    # Keep what there is if the time did not allow a replacement.
+                    sampler = longer if deadline.left else sampler
+                elif found.curable and n < most and (found.failures or found.effective_size < 0.9 * size):
+                    growth = np.clip(1.1 * size / found.effective_size - 1, 0.5 if found.failures else 0.1, 3)
+                    sampler = sampler._refitted(found)._continued(min(growth * n, most - n), rng, deadline)
+                else:
+                    break
+            except OutOfTime:
+                break
+            reference = sampler._reference()
+        return reference
+
+    def _run(self, starts: Array, tune: int, total: float, rng: np.random.Generator, deadline: Deadline) -> list[Chain]:
+        draws = max(_FEWEST_DRAWS, math.ceil(total / len(starts)))
+        plans = [
+            ChainPlan(self.guide, start, int(rng.integers(2**32)), tune, draws, self.target_accept, f"NUTS chain {i}")
+            for i, start in enumerate(starts, 1)
+        ]
+        chains = run_chains(self.model, plans, deadline)
+        if min(len(chain.z) for chain in chains) < 8:
+            raise OutOfTime
+        return chains
+
+    def _begun(self, size: float, rng: np.random.Generator, deadline: Deadline) -> Self:
+        total = min(1.25 * size, _MOST_FIRST_DRAWS * _CHAINS)
+        return replace(self, chains=tuple(self._run(self.starts, _FIRST_TUNE, total, rng, deadline)))
+
+    def _continued(self, total: float, rng: np.random.Generator, deadline: Deadline) -> Self:
+        """nutpie cannot resume, so each chain goes on from its last draw after a short new warm-up."""
+        more = self._run(np.array([chain.z[-1] for chain in self.chains]), _LATER_TUNE, total, rng, deadline)
+        return replace(self, chains=tuple(old.joined(new) for old, new in zip(self.chains, more, strict=True)))
+
+    def _refitted(self, found: Diagnostics) -> Self:
+        z = np.vstack([chain.z for chain in self.chains])
+        scale = self.guide.scale
+        if scale.ndim == 1:
+            # nutpie adapts a diagonal by itself, so only the correlations are worth learning.
+            scale = np.diag(np.maximum(z.std(axis=0), 1e-6 * scale)) if self.model.dim <= _DENSE_LIMIT else scale
+        guide = refitted(Gaussian(z.mean(axis=0), scale), z, np.ones(len(z)), found.effective_size)
+        return replace(self, guide=guide)
+
+    def _diverges(self) -> bool:
+        """Whether divergences are too many to be strays.
+
+        Chains that never enter a funnel's neck can diverge well under 1% of the time. So a tenth of
+        that counts, and where the density is far higher than at any draw, every divergence does.
+        """
+        diverging = np.concatenate([chain.diverging for chain in self.chains])
+        typical = np.median(np.concatenate([chain.logp for chain in self.chains]))
+        if self.survey.summit_logp > typical + self.model.dim + 5:
+            return bool(diverging.any())
+        return bool(diverging.sum() > max(2, DIVERGENCE_LIMIT / 10 * len(diverging)))
+
+    def _mode_failure(self) -> str | None:
+        """Chains weigh modes rightly only by crossing between them often."""
+        if len(self.survey.peaks) == 1:
+            return None
+        labels = [self.survey.nearest(chain.z) for chain in self.chains]
+        n = sum(map(len, labels))
+        for mode, share in enumerate(self.survey.shares):
+            inside = [chain == mode for chain in labels]
+            crossings = sum(int(np.sum(chain[1:] != chain[:-1])) for chain in inside)
+            seen = sum(int(chain.sum()) for chain in inside) / n
+            weight = min(max(share, seen), 1 - min(share, seen))
+            # A light mode is seldom visited even by chains that mix perfectly.
+            if weight > _NOTABLE_SHARE and crossings < min(_FEWEST_CROSSINGS, max(weight * n / 20, 1)):
+                return (
+                    f"The density has {len(self.survey.peaks)} modes, and the chains entered or left one with about "
+                    f"{share:.2%} of the mass only {crossings} times, so its weight is unknown; "
+                    "remove the model's symmetries, for example with vb.ordered, or try method='importance'."
+                )
+        return None
+
+    def _reference(self) -> Reference:
+        z, logp, diverging = (np.concatenate([getattr(c, name) for c in self.chains]) for name in vars(self.chains[0]))
+        source = Source(method="nuts", diverging=diverging)
+        draws = self.model.to_draws(z, source=source, chains=[len(chain.z) for chain in self.chains])
+        # The log density mixes slowest of all in funnels and heavy tails.
+        checked = Draws({**draws, "the log density": logp}, chains=draws.chain_lengths, source=source)
+        checked = checked.replace(coords=draws.coords, index_base=draws.index_base)
+        diagnostics = self.survey.noted_in(diagnose(checked)).noting(target_accept=self.target_accept)
+        if self._diverges() and diverging.mean() <= DIVERGENCE_LIMIT:
+            diagnostics = diagnostics.failing(
+                f"{diverging.sum()} of the reference's {len(z):,} draws diverged, so the chains may be missing a "
+                "narrow region such as a funnel's neck; a non-centred form of the model would settle it."
+            )
+        if failure := self._mode_failure():
+            diagnostics = diagnostics.failing(failure)
         return Reference(
-            draws=named,
-            method="nuts",
-            diagnostics=diagnose(named),
-            model=self.model,
-            unconstrained=z,
-            sampler=replace(self, chains=chains),
+            draws=draws, method="nuts", diagnostics=diagnostics, model=self.model, unconstrained=z, sampler=self
         )
+
+
+def _start_near(home: Gaussian, model: BaseModel, rng: np.random.Generator, deadline: Deadline) -> Array:
+    """A point somewhat more dispersed than ``home``, drawn in until it has a density and a gradient."""
+    noise = rng.uniform(-2, 2, (1, model.dim))
+    probe = Probe(model, deadline, far=True)
+    points = (home.push(noise * 0.5**halvings) for halvings in range(30))
+    return next((z[0] for z in points if np.isfinite(probe.logp_and_grad(z)[0][0])), home.mean)

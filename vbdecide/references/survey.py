@@ -8,14 +8,19 @@ from scipy import special
 
 from vbdecide.core.densities import Gaussian
 from vbdecide.core.types import Array
+from vbdecide.references.diagnostics import Diagnostics
 
 
 @dataclass(frozen=True, eq=False)
 class Peak:
-    """Where a climb ended, as a Gaussian with the curvature there, and the log density at its centre."""
+    """Where a climb ended, as a Gaussian of the width there, and the log density at its centre.
+
+    A peak is not ``settled`` if the density was still rising, as it does without end in a funnel's neck.
+    """
 
     gaussian: Gaussian
     logp: float
+    settled: bool = True
 
     @property
     def log_mass(self) -> float:
@@ -25,9 +30,24 @@ class Peak:
 
 @dataclass(frozen=True, eq=False)
 class Survey:
-    """The peaks of a density, heaviest first. ``complete`` is false if there were too many to keep."""
+    """The result of a search for modes.
+
+    Attributes
+    ----------
+    peaks
+        The modes that hold any mass, heaviest first. If no climb settled, the end of the first.
+    summit, summit_logp
+        The highest point seen, which may hold no mass, and its log density.
+    guide
+        A Gaussian that is roughly as wide as the bulk of the heaviest mode.
+    complete
+        False if new modes were still turning up when the search had to stop.
+    """
 
     peaks: tuple[Peak, ...]
+    summit: Array
+    summit_logp: float
+    guide: Gaussian
     complete: bool = True
 
     @cached_property
@@ -35,10 +55,15 @@ class Survey:
         """Each peak's rough share of the mass."""
         return np.asarray(special.softmax([peak.log_mass for peak in self.peaks]))
 
-    def modes(self, least_share: float) -> list[Peak]:
-        """The peaks with at least this share."""
-        return [peak for peak, share in zip(self.peaks, self.shares, strict=True) if share >= least_share]
-
     def nearest(self, z: Array) -> Array:
         """For each row, the index of the peak that accounts for it best."""
         return np.asarray(np.argmax([peak.log_mass + peak.gaussian.log_prob(z) for peak in self.peaks], axis=0))
+
+    def noted_in(self, diagnostics: Diagnostics) -> Diagnostics:
+        """Add the number of modes, and a failure if there may be others."""
+        if not self.complete:
+            diagnostics = diagnostics.failing(
+                f"The search found {len(self.peaks)} modes and was still finding more, so some mass may be missing; "
+                "remove the model's symmetries, for example with vb.ordered, or pass reference draws."
+            )
+        return diagnostics.noting(modes=len(self.peaks))

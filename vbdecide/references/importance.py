@@ -1,0 +1,216 @@
+"""References from Pareto-smoothed importance sampling, with extra draws where a decision needs them."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+from scipy import special
+
+from vbdecide.core.draws import Source
+from vbdecide.core.errors import InputError
+from vbdecide.core.estimate import Estimate
+from vbdecide.core.pareto import KHAT_LIMIT, smooth_log_weights
+from vbdecide.core.runtime import progress
+from vbdecide.core.types import Array
+from vbdecide.models.base import BaseModel
+from vbdecide.references.deadline import Deadline, OutOfTime
+from vbdecide.references.diagnostics import diagnose
+from vbdecide.references.probing import Probe
+from vbdecide.references.proposal import Proposal, efficiency
+from vbdecide.references.reference import Focus, Reference
+from vbdecide.references.survey import Survey
+
+_PILOT_DRAWS = 512
+_ADAPTATIONS = 10
+_GOOD_EFFICIENCY = 0.6
+_LEAST_EFFICIENCY = 0.02
+_MOST_DRAWS = 2**20
+_MOST_CELLS = 2**24
+_PATCHES = 2
+_FOCUS_DRAWS = 8192
+# Rows this far below the mean log weight add nothing to any probability, but their values can overflow a loss.
+_WEIGHTLESS = 30.0
+# The log of the weight, against the mean, that the highest known point may have.
+_UNREACHED = math.log(200)
+
+
+@dataclass(frozen=True, eq=False)
+class Batch:
+    """Draws from one proposal, with the model's log density at each."""
+
+    proposal: Proposal
+    z: Array
+    logp: Array
+
+    @classmethod
+    def draw(cls, model: BaseModel, proposal: Proposal, n: int, rng: np.random.Generator, deadline: Deadline) -> Self:
+        """``n`` draws, or :class:`OutOfTime`."""
+        core, wide = proposal.sample(n, rng)
+        logp = Probe(model, deadline).logp(core), Probe(model, deadline, far=True).logp(wide)
+        return cls(proposal, np.vstack([core, wide]), np.concatenate(logp))
+
+    @cached_property
+    def log_ratios(self) -> Array:
+        """Log posterior minus log proposal."""
+        return self.logp - self.proposal.log_prob(self.z)
+
+    @property
+    def efficiency(self) -> float:
+        """Effective draws for each draw."""
+        return efficiency(self.log_ratios)
+
+
+def adapt(model: BaseModel, proposal: Proposal, rng: np.random.Generator, deadline: Deadline) -> Batch:
+    """Improve a proposal while that pays; gives the best one with its trial draws."""
+    best = latest = Batch.draw(model, proposal, _PILOT_DRAWS, rng, deadline)
+    stalled = 0
+    for _ in range(_ADAPTATIONS):
+        # With many parameters, a handful of effective draws cannot show which way to move.
+        hopeless = latest.efficiency * len(latest.z) <= max(model.dim - 20, 0) / 8
+        if best.efficiency > _GOOD_EFFICIENCY or stalled == 3 or hopeless:
+            break
+        proposal = latest.proposal.adapted(latest.z, latest.log_ratios)
+        latest = Batch.draw(model, proposal, 2048 if model.dim < 20 else 4096, rng, deadline)
+        # A small trial overstates a low efficiency, so the first one never wins on that alone.
+        first = len(best.z) == _PILOT_DRAWS and best.efficiency < 0.3
+        stalled = 0 if latest.efficiency > 1.15 * best.efficiency else stalled + 1
+        best = latest if first or latest.efficiency > best.efficiency else best
+    return best
+
+
+@dataclass(frozen=True, eq=False)
+class ImportanceSampler:
+    """Batches of draws, weighted as one sample from the mixture of their proposals.
+
+    The first batch's proposal covers the whole posterior; later ones may cover a part of it.
+    """
+
+    model: BaseModel
+    survey: Survey
+    batches: tuple[Batch, ...]
+
+    @cached_property
+    def z(self) -> Array:
+        """Every draw so far."""
+        return np.vstack([batch.z for batch in self.batches])
+
+    @cached_property
+    def log_ratios(self) -> Array:
+        """Log posterior minus the log of the mixture of proposals, for every draw."""
+        return np.concatenate([batch.logp for batch in self.batches]) - self._log_proposal(self.z)
+
+    def _log_proposal(self, z: Array) -> Array:
+        terms = [batch.proposal.log_prob(z) + math.log(len(batch.z) / len(self.z)) for batch in self.batches]
+        return np.asarray(special.logsumexp(terms, axis=0))
+
+    def extend(
+        self,
+        reference: Reference | None,
+        size: float,
+        rng: np.random.Generator,
+        deadline: Deadline,
+        focus: Focus | None,
+    ) -> Reference:
+        """Draw until the effective size is reached, then mend the weights' tail if it is too heavy."""
+        sampler, whole = self, self.batches[0].proposal
+        if focus is not None and deadline.left and (aimed := self._aimed(focus, rng)):
+            missing = size - efficiency(self.log_ratios) * len(self.z)
+            sampler = sampler._with_more(aimed, max(missing / 2, size / 4), rng, deadline)
+        for _ in range(3):
+            missing = size - efficiency(sampler.log_ratios) * len(sampler.z)
+            if missing <= 0:
+                break
+            rate = max(min(sampler.batches[0].efficiency, 1.0), _LEAST_EFFICIENCY)
+            sampler = sampler._with_more(whole, 1.05 * missing / rate, rng, deadline)
+        for _ in range(_PATCHES):
+            ratios = sampler.log_ratios
+            if smooth_log_weights(ratios)[1] <= KHAT_LIMIT:
+                break
+            heavy = np.argsort(ratios)[-int(np.sqrt(len(ratios))) :]
+            patch = whole.adapted(sampler.z[heavy], ratios[heavy], widen_only=True)
+            sampler = sampler._with_more(patch, len(ratios) / 2, rng, deadline)
+        return reference if reference is not None and sampler is self else sampler.reference(rng)
+
+    def _with_more(self, proposal: Proposal, count: float, rng: np.random.Generator, deadline: Deadline) -> Self:
+        """Add ``count`` draws of ``proposal``, or as many as time and memory allow."""
+        room = min(_MOST_DRAWS, _MOST_CELLS // self.model.dim) - len(self.z)
+        total = min(max(math.ceil(count), 64), room)
+        pieces: list[Batch] = []
+        with progress("Importance sampling", total, "draw") as bar:
+            while (left := total - sum(len(piece.z) for piece in pieces)) > 0:
+                try:
+                    n = min(left, max(512, (total - left) // 4))
+                    pieces.append(Batch.draw(self.model, proposal, n, rng, deadline))
+                except OutOfTime:
+                    break
+                bar.update(n)
+        if not pieces:
+            return self
+        groups = {batch.proposal: [batch] for batch in self.batches}
+        groups.setdefault(proposal, []).extend(pieces)
+        batches = [
+            Batch(source, np.vstack([b.z for b in group]), np.concatenate([b.logp for b in group]))
+            for source, group in groups.items()
+        ]
+        return replace(self, batches=tuple(batches))
+
+    def _aimed(self, focus: Focus, rng: np.random.Generator) -> Proposal | None:
+        """A proposal for the marked region, or None if it cannot be found.
+
+        The first proposal's core stands in for the posterior here, so aiming costs no density evaluations.
+        """
+        whole = self.batches[0].proposal
+        aimed = None
+        for _ in range(3):
+            current = aimed or whole
+            wider = replace(current, df=min(current.df, 4.0))
+            z = np.vstack(wider.sample(min(_FOCUS_DRAWS, max(1024, 2**19 // self.model.dim)), rng))
+            log_weights = whole.core.log_prob(z) - wider.log_prob(z)
+            kept = self._representable(z) & (log_weights > -_WEIGHTLESS / 2)
+            z, log_weights = z[kept], log_weights[kept]
+            draws = self.model.to_draws(z, source=Source(independent=True), log_weights=log_weights)
+            marked = np.asarray(focus(draws), dtype=bool)
+            if marked.shape != (len(z),):
+                raise InputError(f"focus gave shape {marked.shape} for {len(z)} draws; give one flag for each draw.")
+            if marked.sum() < 5:
+                break
+            aimed = current.adapted(z[marked], log_weights[marked], widen_only=True)
+        return aimed
+
+    def _representable(self, z: Array) -> Array:
+        """Whether each row's values are numbers of a size that can be squared."""
+        with np.errstate(all="ignore"):
+            values = self.model.constrain(z).values()
+            return np.all([(np.abs(v.reshape(len(z), -1)) < 1e150).all(axis=1) for v in values], axis=0)
+
+    def reference(self, rng: np.random.Generator) -> Reference:
+        """The draws so far, in random order, with their diagnostics."""
+        ratios, n = self.log_ratios, len(self.z)
+        log_weights, khat = smooth_log_weights(ratios)
+        least = min(-math.log(n) - _WEIGHTLESS, np.sort(log_weights)[-2])
+        rows = rng.permutation(np.flatnonzero(log_weights >= least))
+        z = self.z[rows]
+        source = Source(method="importance", independent=True)
+        draws = self.model.to_draws(z, source=source, log_weights=log_weights[rows])
+        diagnostics = diagnose(draws, khat=khat)
+        diagnostics = self.survey.noted_in(diagnostics).noting(efficiency=diagnostics.effective_size / n)
+
+        log_evidence = float(special.logsumexp(ratios)) - math.log(n)
+        margin = 1.96 * math.sqrt(max(1 / efficiency(ratios) - 1, 0) / n)
+        summit = self.survey.summit_logp - self._log_proposal(self.survey.summit[None])[0] - log_evidence
+        if summit > _UNREACHED:
+            diagnostics = diagnostics.failing(
+                "The density is highest in a narrow region, such as a funnel's neck, that importance sampling "
+                "does not reach; NUTS or a non-centred model would settle it."
+            )
+        return Reference(
+            draws=draws,
+            method="importance",
+            diagnostics=diagnostics,
+            model=self.model,
+            log_evidence=Estimate(log_evidence, log_evidence - margin, log_evidence + margin),
+            unconstrained=z,
+            sampler=self,
+        )

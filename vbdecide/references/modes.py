@@ -1,0 +1,182 @@
+"""Search a density for its modes. No diagnostic of draws can see a mode that they never visit."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from vbdecide.approximators import curvature as geometry
+from vbdecide.approximators.mode import find_mode, finite_start
+from vbdecide.core.densities import Gaussian
+from vbdecide.core.types import Array
+from vbdecide.models.base import BaseModel
+from vbdecide.references.climbing import captured, climb
+from vbdecide.references.deadline import Deadline
+from vbdecide.references.probing import Probe
+from vbdecide.references.survey import Peak, Survey
+
+MOST_MODES = 32
+_ROUNDS = 8
+_FRUITLESS_POLISHES = 3
+# Modes whose Laplace mass is this many nats below the heaviest's are dropped.
+_MASSLESS = 20.0
+_SCATTER_UNITS = (1.0, 4.0, 20.0, 100.0, 1000.0)
+_SCATTER_SDS = (3.0, 10.0, 40.0, 300.0)
+_RAY_SDS = np.geomspace(2.5, 250, 24)
+_MOST_AXES = 10
+
+
+def find_modes(model: BaseModel, hint: Array | None, rng: np.random.Generator, deadline: Deadline) -> Survey:
+    """Climb from scattered starts and from bumps along rays, and again around every new mode.
+
+    ``hint`` holds draws of a fit. They add starts and take none away.
+    """
+    start = finite_start(model, None if hint is None else np.median(hint, axis=0))
+    # At an ordinary point an exception is a fault of the model, and must not be taken for zero density.
+    model.logp_and_grad(start[None])
+    search = _Search(Probe(model, deadline, far=True))
+    first = search.polish(start)
+    search.add(first)
+    vague = Gaussian(start, np.ones(model.dim) if hint is None else np.maximum(hint.std(axis=0), 1e-12))
+    guide = first.gaussian if _describes_bulk(first, Probe(model, deadline), rng) else vague
+
+    starts = np.vstack([_scatter(model, guide, rng), search.bumps(guide), *([] if hint is None else [hint[:4]])])
+    complete = False
+    for _ in range(_ROUNDS):
+        known = list(search.peaks)
+        search.explore(starts, guide)
+        fresh = [peak for peak in search.weighty() if peak not in known]
+        if (complete := not fresh) or len(search.weighty()) > MOST_MODES:
+            break
+        starts = _around(fresh, search.weighty(), rng)
+    peaks = search.weighty()[:MOST_MODES] or [first]
+    if peaks[0] is not first and _describes_bulk(peaks[0], search.probe, rng):
+        guide = peaks[0].gaussian
+    return Survey(tuple(peaks), search.summit, search.summit_logp, guide, complete)
+
+
+@dataclass
+class _Search:
+    """The settled peaks and the highest point so far."""
+
+    probe: Probe
+    peaks: list[Peak] = field(default_factory=list)
+    summit: Array = field(default_factory=lambda: np.empty(0))
+    summit_logp: float = -np.inf
+
+    def weighty(self) -> list[Peak]:
+        """The peaks that hold any mass, heaviest first."""
+        ranked = sorted(self.peaks, key=lambda peak: -peak.log_mass)
+        return [peak for peak in ranked if peak.log_mass > ranked[0].log_mass - _MASSLESS]
+
+    def polish(self, start: Array) -> Peak:
+        """The peak above ``start``; at a kink or an edge its width comes from how fast the density falls."""
+        with np.errstate(all="ignore"):
+            mode = find_mode(self.probe, start)
+            self._saw(mode.point, mode.logp)
+            if mode.gaussian is not None:
+                return Peak(mode.gaussian, mode.logp)
+            widths = _fall_widths(self.probe, mode.point)
+            rising = geometry.falls(self.probe, mode.point, widths / 2).min() < -0.05
+        vanishing = widths.min() < 1e-6 * widths.max()
+        return Peak(Gaussian(mode.point, widths), mode.logp, settled=not (rising or vanishing))
+
+    def add(self, peak: Peak) -> bool:
+        """Keep the peak if it is settled and new."""
+        if is_new := peak.settled and not self._on_known_hill(peak.gaussian.mean, peak.logp):
+            self.peaks.append(peak)
+        return is_new
+
+    def explore(self, starts: Array, metric: Gaussian) -> None:
+        """Climb from every start, and polish the ends that may be new modes, highest first."""
+        z, logp, gradient = climb(self.probe, starts, metric, self.peaks)
+        fruitless = 0
+        for i in np.argsort(-logp):
+            self._saw(z[i], logp[i])
+            # A mode can be far lower and still as heavy, by being wider along every axis.
+            too_low = any(logp[i] < peak.logp - _MASSLESS - 5 * self.probe.dim for peak in self.weighty()[:1])
+            if too_low or fruitless == _FRUITLESS_POLISHES or len(self.peaks) > 3 * MOST_MODES:
+                break
+            if not captured(self.peaks, z[[i]], logp[[i]], gradient[[i]])[0] and not self._on_known_hill(z[i], logp[i]):
+                fruitless += not self.add(self.polish(z[i]))
+
+    def bumps(self, guide: Gaussian) -> Array:
+        """Local maxima along rays from the first mode: a narrow mode has a small basin that scatter misses."""
+        dim, centre = guide.dim, guide.mean
+        axes = np.eye(min(dim, _MOST_AXES), dim)
+        directions = np.vstack([axes, np.ones(dim), centre] if dim > 1 else [axes])
+        lengths = np.linalg.norm(guide.whiten(centre + directions), axis=1)
+        directions = directions[lengths > 0] / lengths[lengths > 0, None]
+        distances = np.geomspace(1, 1e4, 120) if dim <= 2 else _RAY_SDS
+        points = centre + np.vstack([directions, -directions])[:, None] * distances[:, None]
+        values = self.probe.logp(points.reshape(-1, dim)).reshape(points.shape[:2])
+        later = np.column_stack([values[:, 2:], np.full(len(values), -np.inf)])
+        bump = (values[:, 1:] > values[:, :-1]) & (values[:, 1:] >= later)
+        return points[:, 1:][bump][np.argsort(-values[:, 1:][bump])[: 2 * MOST_MODES]]
+
+    def _saw(self, z: Array, logp: float) -> None:
+        if logp > self.summit_logp:
+            self.summit, self.summit_logp = z, float(logp)
+
+    def _on_known_hill(self, z: Array, logp: float) -> bool:
+        """Whether no valley parts the point from one of the nearest peaks that are as high."""
+        higher = [peak for peak in self.peaks if peak.logp > logp - 1]
+        for peak in sorted(higher, key=lambda peak: np.linalg.norm(peak.gaussian.whiten(z[None])))[:2]:
+            path = z + np.linspace(0, 1, 14)[1:-1, None] * (peak.gaussian.mean - z)
+            values = np.concatenate([[logp], self.probe.logp(path), [peak.logp]])
+            rims = np.minimum(np.maximum.accumulate(values), np.maximum.accumulate(values[::-1])[::-1])
+            if np.all(values > rims - 0.05):
+                return True
+        return False
+
+
+def _fall_widths(probe: Probe, point: Array) -> Array:
+    """For each axis, the step over which the density falls by a half on its wider side."""
+    low, high = np.full(probe.dim, -36.0), np.full(probe.dim, 28.0)
+    for _ in range(8):
+        middle = (low + high) / 2
+        short = geometry.falls(probe, point, np.exp(middle)).min(axis=0) < 0.5
+        low, high = np.where(short, middle, low), np.where(short, high, middle)
+    return np.exp((low + high) / 2)
+
+
+def _describes_bulk(peak: Peak, probe: Probe, rng: np.random.Generator) -> bool:
+    """Whether the density is anything like the peak's Gaussian; at the mode of a funnel it is not."""
+    if not peak.settled:
+        return False
+    z = peak.gaussian.sample(32, rng)
+    ratios = probe.logp(z) - peak.gaussian.log_prob(z)
+    ratios = ratios[np.isfinite(ratios)]
+    return len(ratios) > 3 and bool(np.ptp(np.quantile(ratios, [0.1, 0.9])) < 8 + 2 * np.sqrt(probe.dim))
+
+
+def _pairs(count: int, dim: int, rng: np.random.Generator) -> Array:
+    """Noise in opposite pairs: far enough out, one of a pair lies on the side of any equally wide mode."""
+    noise = rng.standard_normal((count, dim))
+    return np.vstack([noise, -noise])
+
+
+def _scatter(model: BaseModel, guide: Gaussian, rng: np.random.Generator) -> Array:
+    """Starts at many scales, in the model's units around its own start and in sds around the first mode."""
+    pairs, origin = (3 if model.dim <= 12 else 1), model.initial_point()
+    return np.vstack(
+        [
+            origin,
+            -guide.mean,
+            *(origin + units * _pairs(pairs, model.dim, rng) for units in _SCATTER_UNITS),
+            *(guide.push(sds * _pairs(pairs, model.dim, rng)) for sds in _SCATTER_SDS),
+        ]
+    )
+
+
+def _around(fresh: list[Peak], peaks: list[Peak], rng: np.random.Generator) -> Array:
+    """Starts near the new modes and among all of them, at the distances that part those already known."""
+    centres = np.array([peak.gaussian.mean for peak in peaks])
+    dim, spread = centres.shape[1], centres.std(axis=0)
+    spread = np.maximum(spread, peaks[0].gaussian.sd)
+    return np.vstack(
+        [
+            centres[:-1] / 2 + centres[1:] / 2 + 0.01 * spread * rng.standard_normal(dim),
+            *(centres.mean(axis=0) + factor * spread * _pairs(8, dim, rng) for factor in (0.7, 2.0)),
+            *(peak.gaussian.push(sds * _pairs(2, dim, rng)) for peak in fresh for sds in _SCATTER_SDS[:3]),
+        ]
+    )
