@@ -1,9 +1,10 @@
 """A fitted approximation: something that draws, and gives its density where it has one."""
 
+import warnings
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from vbdecide.approximators.curvature import log_densities
 from vbdecide.approximators.noise import matched_normals
 from vbdecide.core.densities import Density, Gaussian
 from vbdecide.core.draws import Draws, Source
-from vbdecide.core.errors import InputError, check_count, unknown
+from vbdecide.core.errors import ConvergenceWarning, InputError, check_count, unknown
 from vbdecide.core.types import Array, Seed
 from vbdecide.models.base import BaseModel
 
@@ -95,11 +96,10 @@ class Approximation(ABC):
         the difference of the two is a log importance ratio. No Jacobian is added; for real parameters the two
         scales are the same. Outside the support it is minus infinity.
         """
-        if self.model is None or self.density is None:
-            raise InputError(f"The {self.method} approximation has draws but no density; use .sample(n).")
-        z, batched = unconstrained(self.model, values)
+        model, density = model_and_density(self, "log_density")
+        z, batched = unconstrained(model, values)
         inside = np.isfinite(z).all(axis=1)
-        result = np.where(inside, self.density.log_prob(np.where(inside[:, None], z, 0)), -np.inf)
+        result = np.where(inside, density.log_prob(np.where(inside[:, None], z, 0)), -np.inf)
         return result if batched else float(result[0])
 
     @cached_property
@@ -138,3 +138,21 @@ class DensityApproximation(Approximation):
     def sample(self, n: int, rng: Seed = None, *, stratified: bool = False) -> Draws:
         z = self.density.sample(check_count("n", n, 2), np.random.default_rng(rng), stratified=stratified)
         return self.model.to_draws(z, source=Source(method=self.method, independent=True))
+
+
+Fitted = TypeVar("Fitted", bound=Approximation)
+
+
+def announced(approximation: Fitted) -> Fitted:
+    """The same approximation, after a warning to the caller's caller if it did not converge."""
+    if (record := approximation.convergence) is not None and not record.converged:
+        message = f"The {approximation.method} fit did not converge. {record.message}"
+        warnings.warn(message, ConvergenceWarning, stacklevel=3)
+    return approximation
+
+
+def model_and_density(approximation: Approximation, purpose: str) -> tuple[BaseModel, Density]:
+    """The model and density of an approximation, or an error that says ``purpose`` needs them."""
+    if not isinstance(approximation, Approximation) or approximation.model is None or approximation.density is None:
+        raise InputError(f"{purpose} needs an approximation with a model and a density, such as vb.fit gives.")
+    return approximation.model, approximation.density

@@ -1,20 +1,34 @@
 """The entry point for fitting, and the names of the methods."""
 
-import warnings
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from vbdecide.approximators.approximation import Approximation, Method
+from vbdecide.approximators.approximation import Approximation, Method, announced
 from vbdecide.approximators.families import Family
 from vbdecide.approximators.objectives import Objective
+from vbdecide.approximators.response import LinearResponse
 from vbdecide.approximators.variational import FAMILIES, Laplace, Variational
-from vbdecide.core.errors import ConvergenceWarning, InputError, unknown
+from vbdecide.core.errors import InputError, unknown
 from vbdecide.core.types import Seed
 from vbdecide.models.base import BaseModel
+
+
+@dataclass(frozen=True)
+class CoordinateAscent(Method):
+    """Exact mean-field updates, for the built-in models that have them."""
+
+    def run(self, model: BaseModel, rng: np.random.Generator) -> Approximation:
+        from vbdecide.approximators.cavi import coordinate_ascent
+
+        return replace(coordinate_ascent(model, rng=rng), settings=self)
+
 
 METHODS: dict[str, Method] = {
     **{name: Variational(family) for name, family in FAMILIES.items()},
     "laplace": Laplace(),
+    "cavi": CoordinateAscent(),
+    "linear_response": LinearResponse(),
 }
 
 
@@ -29,13 +43,6 @@ def as_method(method: str | Method | Family | Objective) -> Method:
     if not isinstance(method, str) or method not in METHODS:
         raise unknown("method", method, METHODS)
     return METHODS[method]
-
-
-def warn_unless_converged(approximation: Approximation) -> None:
-    """Raise a :class:`ConvergenceWarning` at the caller of the public function that calls this."""
-    if (record := approximation.convergence) is not None and not record.converged:
-        message = f"The {approximation.method} fit did not converge. {record.message}"
-        warnings.warn(message, ConvergenceWarning, stacklevel=3)
 
 
 def fit(
@@ -67,6 +74,4 @@ def fit(
     """
     if not isinstance(model, BaseModel):
         raise InputError(f"fit needs a model, but got {type(model).__name__}; wrap a log density in vb.Model.")
-    approximation = as_method(method).run(model, np.random.default_rng(rng))
-    warn_unless_converged(approximation)
-    return approximation
+    return announced(as_method(method).run(model, np.random.default_rng(rng)))

@@ -3,7 +3,6 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import ClassVar
 
 import numpy as np
 from scipy import special
@@ -27,7 +26,10 @@ _MOST_BATCHES = 256
 class Gradient(ABC):
     """An estimator of the objective and its gradient."""
 
-    moves_draws: ClassVar[bool] = True
+    @property
+    def moves_draws(self) -> bool:
+        """Whether the draws follow the fit, so that the estimate holds far from where a round began."""
+        return True
 
     @abstractmethod
     def surface(
@@ -108,6 +110,38 @@ def heavy_tailed(density: Density) -> Density:
     return StudentT(gaussian.mean, gaussian.scale, 4 + np.sqrt(gaussian.dim) / 2)
 
 
+class FixedDraws:
+    """Draws from around a chart's anchor, and from ``others``, reweighted to stand for nearby members."""
+
+    def __init__(self, chart: Chart, n: int, rng: np.random.Generator, others: tuple[Density, ...] = ()) -> None:
+        anchor = chart.density(np.zeros(chart.size))
+        parts = (anchor, *(others or [stretched(anchor, 1 + 0.7 / np.sqrt(anchor.dim))]))
+        proposal = Mixture(np.full(len(parts), 1 / len(parts)), parts)
+        self.chart, self.z = chart, proposal.sample(n, rng, stratified=anchor.dim <= 32)
+        self.log_proposal = proposal.log_prob(self.z)
+        self.at_anchor = self.normalised(anchor.log_prob(self.z))
+
+    def normalised(self, log_density: Array) -> Array:
+        """Log weights that make the draws stand for a density with these values."""
+        with np.errstate(invalid="ignore"):
+            return np.asarray(special.log_softmax(log_density - self.log_proposal))
+
+    def surface(self, of_weights: Callable[[Array], tuple[float, Array]]) -> Surface:
+        """The surface of a function of q's log weights, as far out as the draws can be trusted."""
+        most_concentration = np.exp(2 * self.at_anchor).sum() / _TRUSTED_SHARE
+
+        def surface(x: Array) -> tuple[float, Array]:
+            if not self.chart.covers(x):
+                return -np.inf, x
+            log_q = self.normalised(self.chart.density(x).log_prob(self.z))
+            if np.exp(2 * log_q).sum() > most_concentration:
+                return -np.inf, x
+            value, weights = of_weights(log_q)
+            return value, self.chart.score(x, self.z, weights)
+
+        return surface
+
+
 @dataclass(frozen=True)
 class Score(Gradient):
     """The score-function estimator: only q is differentiated, so the density may have kinks and jumps.
@@ -115,30 +149,14 @@ class Score(Gradient):
     Draws stay fixed and are reweighted as q moves. Normalising the weights is what gives the usual baseline.
     """
 
-    moves_draws = False
+    @property
+    def moves_draws(self) -> bool:
+        return False
 
     def surface(
         self, model: BaseModel, objective: Objective, chart: Chart, guess: Density, n: int, rng: np.random.Generator
     ) -> Surface:
-        anchor = chart.density(np.zeros(chart.size))
-        parts = [anchor, stretched(anchor, 1 + 0.7 / np.sqrt(model.dim))]
-        if objective.covering:
-            parts = [anchor, heavy_tailed(anchor), heavy_tailed(guess)]
-        proposal = Mixture(np.full(len(parts), 1 / len(parts)), tuple(parts))
-        z = proposal.sample(n, rng, stratified=model.dim <= 32)
-        log_proposal = proposal.log_prob(z)
-        with np.errstate(invalid="ignore"):
-            log_p = special.log_softmax(log_densities(model, z) - log_proposal)
-
-        def log_weights(q: Density) -> Array:
-            return np.asarray(special.log_softmax(q.log_prob(z) - log_proposal))
-
-        most_concentration = np.exp(2 * log_weights(anchor)).sum() / _TRUSTED_SHARE
-
-        def surface(x: Array) -> tuple[float, Array]:
-            if not chart.covers(x) or np.exp(2 * (log_q := log_weights(chart.density(x)))).sum() > most_concentration:
-                return -np.inf, x
-            value, weights = objective.of_weights(log_p, log_q)
-            return value, chart.score(x, z, weights)
-
-        return surface
+        others = (chart.density(np.zeros(chart.size)), guess) if objective.covering else ()
+        draws = FixedDraws(chart, n, rng, tuple(map(heavy_tailed, others)))
+        log_p = draws.normalised(log_densities(model, draws.z))
+        return draws.surface(lambda log_q: objective.of_weights(log_p, log_q))

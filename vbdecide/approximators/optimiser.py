@@ -130,7 +130,7 @@ def optimise(
             if settled_draws:
                 error = moved * float(np.sqrt(settled_draws / (settled_draws + n)))
                 full = problem.draws(2 * n) == n
-                if error <= tolerance or (full and error <= 3 * tolerance):
+                if error <= tolerance or (full and error <= max(3 * tolerance, 0.01)):
                     return ended(True, f"Fresh draws confirm the optimum to within {error:.1g} sd.")
                 if full and settled_draws == n:
                     return ended(False, f"Even {n} draws leave a Monte Carlo error of {error:.2g} sd in the fit.")
