@@ -1,7 +1,9 @@
 """Models: the user's own, and built-in ones."""
 
 from vbdecide.models import priors
+from vbdecide.models.conjugate import linear_regression
 from vbdecide.models.gaussians import gaussian, gaussian_mixture
+from vbdecide.models.generalised import glm
 from vbdecide.models.hierarchy import eight_schools, normal_hierarchy
 
-__all__ = ["eight_schools", "gaussian", "gaussian_mixture", "normal_hierarchy", "priors"]
+__all__ = ["eight_schools", "gaussian", "gaussian_mixture", "glm", "linear_regression", "normal_hierarchy", "priors"]

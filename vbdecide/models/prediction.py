@@ -1,0 +1,57 @@
+"""The mean response and new outcomes of a regression, as functions of named draws."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from vbdecide.core.errors import InputError
+from vbdecide.core.noise import uniforms
+from vbdecide.core.types import Array, Values
+from vbdecide.models.builtin import CACHE_CELLS
+from vbdecide.models.families import Family, LogNormal
+from vbdecide.models.rows import Rows
+
+_MOST_OUTCOMES = 2**29
+
+
+@dataclass(frozen=True, eq=False)
+class Predictor:
+    """Rows to predict, with the names of the variables to read; a scale that is fixed is given as its value."""
+
+    family: Family
+    rows: Rows
+    beta: str
+    effects: tuple[str, ...]
+    scales: tuple[str | float, ...]
+
+    def expected(self, draws: Values) -> Array:
+        """The mean response, shape (draws, rows)."""
+        return self._map(draws, self.family.mean, self.scales if isinstance(self.family, LogNormal) else ())
+
+    def simulate(self, draws: Values, rng: np.random.Generator) -> Array:
+        """One new outcome for each draw and row: shape (draws,) for one row, else (draws, rows)."""
+        generator = np.random.default_rng(rng)
+
+        def outcomes(eta: Array, scales: Sequence[Array], trials: Array | None) -> Array:
+            return self.family.quantile(uniforms(len(eta), eta.shape[1], generator), eta, scales, trials)
+
+        values = self._map(draws, outcomes, self.scales)
+        return values[:, 0] if len(self.rows) == 1 else values
+
+    def _map(self, draws: Values, function: Callable[..., Array], names: Sequence[str | float]) -> Array:
+        beta = np.asarray(draws[self.beta], dtype=float)
+        n, p = len(beta), self.rows.x.shape[1]
+        if beta.shape != (n, p):
+            raise InputError(f"{self.beta!r} has shape {beta.shape}; pass draws of this model, shape (draws, {p}).")
+        if n * len(self.rows) > _MOST_OUTCOMES:
+            raise InputError(f"{n} draws of {len(self.rows)} rows would take over 4 GB; pass fewer rows as new_rows.")
+        effects = [np.asarray(draws[name]) for name in self.effects]
+        scales = [np.reshape(draws[s], (n, 1)) if isinstance(s, str) else np.full((n, 1), s) for s in names]
+        values, block = np.empty((n, len(self.rows))), max(1, CACHE_CELLS // len(self.rows))
+        with np.errstate(all="ignore"):
+            for start in range(0, n, block):
+                part = slice(start, start + block)
+                eta = self.rows.predictor(beta[part].T, [effect[part].T for effect in effects]).T
+                values[part] = function(eta, [scale[part] for scale in scales], self.rows.trials)
+        return values
