@@ -8,8 +8,8 @@ from vbdecide.core.types import Array
 from vbdecide.metrics import intervals
 from vbdecide.metrics.transport import Transport
 
-_RANDOM_WAVES = 32
-_MOST_DIRECTIONS = 16
+_RANDOM_WAVES = 20
+_MOST_DIRECTIONS = 6
 # Keeps exact linear constraints, and the rounding of a file, from deciding the class.
 _JITTER = 1e-6
 
@@ -55,7 +55,7 @@ def _wave_score(group: Transport, rng: np.random.Generator) -> Array:
     covariance = group.covariances[:, 0].mean(axis=0) + np.outer(shift, shift) / 4 + _JITTER * np.eye(k)
     variances, vectors = np.linalg.eigh(covariance)
     roots = np.sqrt(np.maximum(variances, _JITTER))
-    white = ((values - group.means[:, 0].mean(axis=0)) @ (vectors / roots)).astype(np.float32)
+    white = (values - group.means[:, 0].mean(axis=0)).astype(np.float32) @ (vectors / roots).astype(np.float32)
     strongest = np.argsort(-group.found[1])[:_MOST_DIRECTIONS] if group.found else slice(0)
     lines = (vectors * roots).T @ group.normals[:, strongest]
     lines /= np.linalg.norm(lines, axis=0)
@@ -63,10 +63,7 @@ def _wave_score(group: Transport, rng: np.random.Generator) -> Array:
     radius = np.sqrt(np.einsum("shnk,shnk->shn", white, white))[..., None]
     frequencies = np.hstack([lines, 2 * lines, 3.5 * lines, random]).astype(np.float32)
     phases = np.concatenate([white @ frequencies, radius * np.float32([0.3, 1, 2])], axis=-1)
-    learnt, tested = (
-        np.concatenate([np.sin(phases[:, half]), np.cos(phases[:, half])], axis=-1).reshape(2 * n, -1)
-        for half in (0, 1)
-    )
+    learnt, tested = (np.hstack([np.sin(half), np.cos(half)]) for half in np.concatenate(phases, axis=1))
     penalty = 20 * n / group.halves.size
     model = Ridge(penalty, solver="cholesky", copy_X=False).fit(learnt, np.repeat(np.float32([-1, 1]), n))
     return np.asarray(model.predict(tested).reshape(2, n))

@@ -24,6 +24,10 @@ class _Evidence:
     on_approx: Array | float = 0.0
     on_reference: Array | float = 0.0
 
+    def sides(self, approx: Sample, reference: Sample | None) -> list[tuple[Sample, Array | float]]:
+        """Each sample that there is, with its influence."""
+        return [(approx, self.on_approx), *([] if reference is None else [(reference, self.on_reference)])]
+
 
 def density_metrics(
     at_approx: Sample, at_reference: Sample | None = None, log_evidence: Estimate | None = None
@@ -61,7 +65,7 @@ def density_metrics(
         "elbo": replace(elbo, status=reverse.status, note="its status is that of its gap to the log evidence"),
         "elbo_gap": reverse,
         "khat": khat,
-        "joint_total_variation": _total_variation(approx, reference, evidence.estimate),
+        "joint_total_variation": _total_variation(approx, reference, evidence),
     }
 
 
@@ -126,7 +130,7 @@ def _bridge(approx: Sample, reference: Sample) -> _Evidence:
 
 def _divergence(approx: Sample, reference: Sample | None, evidence: _Evidence, forward: bool) -> Estimate:
     """KL(q || p) = log Z - E_q[ratio], or KL(p || q) = E_p[ratio] - log Z."""
-    sides = [(approx, evidence.on_approx), *([] if reference is None else [(reference, evidence.on_reference)])]
+    sides = evidence.sides(approx, reference)
     own, influence = sides.pop(int(forward))
     excess = own.values - evidence.estimate.value
     if np.isinf(excess).any():
@@ -150,21 +154,26 @@ def _centred(sample: Sample, influence: Array | float) -> Array:
     return np.asarray(values - sample.weights @ values)
 
 
-def _total_variation(approx: Sample, reference: Sample | None, evidence: Estimate) -> Estimate:
+def _total_variation(approx: Sample, reference: Sample | None, evidence: _Evidence) -> Estimate:
     """E|p - q| / (p + q) under the even mixture, or E_q (1 - p / q)+ without reference draws. Both are bounded."""
+    sides = evidence.sides(approx, reference)
 
-    def at(constant: float) -> Estimate:
-        if reference is None:
-            return intervals.mean(approx, -np.expm1(np.minimum(approx.values - constant, 0)))
-        ours, theirs = (
-            intervals.mean(side, np.abs(np.tanh((side.values - constant) / 2)) / 2) for side in (approx, reference)
-        )
-        return intervals.difference(ours, intervals.negated(theirs))
+    def terms(side: Sample, constant: float) -> Array:
+        excess = side.values - constant
+        return -np.expm1(np.minimum(excess, 0)) if reference is None else np.abs(np.tanh(excess / 2)) / 2
 
-    centre = at(evidence.value)
-    ends = [at(end).value for end in {evidence.low, evidence.high} - {evidence.value} if np.isfinite(end)]
-    size = min(side.effective_size for side in (approx, reference) if side is not None)
-    value, unseen = centre.value, RULE_OF_THREE / size
-    low = value - np.linalg.norm([value - centre.low, value - min([value, *ends]), unseen])
-    high = value + np.linalg.norm([centre.high - value, max([value, *ends]) - value, unseen])
-    return Estimate(min(value, 1), max(low, 0), min(high, 1)).judged(intervals.TOTAL_VARIATION_THRESHOLD)
+    def at(constant: float) -> float:
+        return sum(float(side.weights @ terms(side, constant)) for side, _ in sides)
+
+    given = evidence.estimate
+    value = at(given.value)
+    slope = (at(given.value + 0.01) - value) / 0.01
+    ends = [value, *(at(end) for end in {given.low, given.high} - {given.value} if np.isfinite(end))]
+    unseen = RULE_OF_THREE / min(side.effective_size for side, _ in sides)
+    below, above = [unseen, value - min(ends)], [unseen, max(ends) - value]
+    for side, influence in sides:
+        part = intervals.mean(side, terms(side, given.value) + slope * influence)
+        below.append(part.value - part.low)
+        above.append(part.high - part.value)
+    ends_95 = np.clip([value, value - np.linalg.norm(below), value + np.linalg.norm(above)], 0, 1)
+    return Estimate(*ends_95).judged(intervals.TOTAL_VARIATION_THRESHOLD)

@@ -69,13 +69,19 @@ class Distances:
     def _noise(self) -> Array:
         return self.cdfs[0].noise - self.cdfs[1].noise
 
-    def wasserstein(self, p: int) -> Estimate:
-        """W1 or W2. The upper limit is infinite where a tail is too heavy for the distance to exist."""
+    @cached_property
+    def _moves(self) -> tuple[Array, Array]:
+        """The masses that the optimal plan moves, and how far."""
         import ot
 
         first, second = self.samples
-        cost = ot.wasserstein_1d(first.values, second.values, first.weights, second.weights, p, require_sort=False)
-        value = float(cost) ** (1 / p)
+        plan = ot.emd_1d(first.values, second.values, first.weights, second.weights, dense=False)
+        return plan.data, np.abs(first.values[plan.row] - second.values[plan.col])
+
+    def wasserstein(self, p: int) -> Estimate:
+        """W1 or W2. The upper limit is infinite where a tail is too heavy for the distance to exist."""
+        masses, lengths = self._moves
+        value = float(masses @ lengths**p) ** (1 / p)
         if p == 1:
             noise = np.abs(self._noise[:, :-1]) @ np.diff(self.edges)
         else:
@@ -88,11 +94,10 @@ class Distances:
     def total_variation(self) -> Estimate:
         """Half the summed differences in mass: over the values if they are few, else over cells fitted to the draws."""
         gap = self.cdfs[0].values - self.cdfs[1].values
-        coarse = cuts = np.arange(len(gap))
+        coarse = fine = cuts = np.arange(len(gap))
         if self.atoms is None:
-            pooled = (self.cdfs[0].values + self.cdfs[1].values) / 2
             cells = int(np.clip(1.2 * self.size ** (1 / 3), 4, 48))
-            coarse = np.unique(np.append(np.searchsorted(pooled, np.arange(1, cells) / cells), len(gap) - 1))
+            coarse, fine = self._equal_cells(cells), self._equal_cells(max(2 * cells, 24))
             cuts = _crossings(gap, coarse)
         value = float(_variation(gap[cuts]))
         # Any partition gives a lower bound. The noise of one chosen from the draws is at most its largest at each cut.
@@ -102,8 +107,14 @@ class Distances:
         )
         signs = np.sign(np.diff(gap[cuts], prepend=0))
         error = np.std(np.diff(self._noise[:, cuts], prepend=0) @ signs / 2)
-        high = value + 1.2 * Z * error + RULE_OF_THREE / self.size
+        # Finer cells than the draws can support overstate the distance, which suits an upper limit.
+        high = max(value, _variation(gap[fine])) + 1.2 * Z * error + RULE_OF_THREE / self.size
         return Estimate(value, max(low, 0), min(high, 1), note=_SMOOTHNESS if self.atoms is None else None)
+
+    def _equal_cells(self, count: int) -> Array:
+        """The edges that cut the even mixture of the two samples into cells of equal mass."""
+        pooled = (self.cdfs[0].values + self.cdfs[1].values) / 2
+        return np.unique(np.append(np.searchsorted(pooled, np.arange(1, count) / count), len(pooled) - 1))
 
 
 def _upper_quantile(noise: Array) -> float:

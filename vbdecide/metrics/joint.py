@@ -1,6 +1,6 @@
 """Distances between two joint distributions, from their draws."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -13,13 +13,25 @@ from vbdecide.metrics.classifier import classifier_total_variation
 from vbdecide.metrics.distances import Distances
 from vbdecide.metrics.halves import Halves
 from vbdecide.metrics.ranked import rank_both
-from vbdecide.metrics.transport import Transport
+from vbdecide.metrics.transport import Search, Transport
 
-# Rows in each half of each side: as many as the budget of numbers allows, within these limits.
-_REPORT_ROWS = (20_000, 2_000, 4_096)
-_FULL_ROWS = (500_000, 2_000, 50_000)
 _MOST_NUMBERS = 2_500_000
 _FEWEST_DRAWS = 20
+_FEWEST_ROWS = 2_000
+
+
+@dataclass(frozen=True)
+class _Effort:
+    """Each half of each side gets as many rows as ``numbers`` allows, up to ``most_rows``."""
+
+    numbers: int
+    most_rows: int
+    search: Search
+
+
+# An approximation is most often normal, so a report searches the reference alone.
+_REPORT = _Effort(20_000, 4_096, Search(sides=(1,), steps=8))
+_FULL = _Effort(500_000, 50_000, Search(sides=(0, 1), steps=30))
 
 
 def joint_wasserstein(a: Sample, b: Sample, p: int = 2, *, rng: Seed = None) -> Estimate:
@@ -33,11 +45,11 @@ def joint_wasserstein(a: Sample, b: Sample, p: int = 2, *, rng: Seed = None) -> 
     a, b, rng = *_matrices(a, b), np.random.default_rng(rng)
     if a.values.shape[1] == 1:
         return _on_a_line(a, b, rng).wasserstein(int(p))
-    halves = _halves(a, b, _FULL_ROWS, rng)
+    halves = _halves(a, b, _FULL, rng)
     # Single precision does the sorting, and needs numbers of ordinary size.
     unit = max(float(halves.values.max()), -float(halves.values.min())) or 1.0
     np.divide(halves.values, unit, out=halves.values)
-    return _wassersteins(_groups(halves))[int(p) - 1].scaled(unit)
+    return _wassersteins(_groups(halves, _FULL))[int(p) - 1].scaled(unit)
 
 
 def joint_total_variation(a: Sample, b: Sample, *, rng: Seed = None) -> Estimate:
@@ -45,9 +57,9 @@ def joint_total_variation(a: Sample, b: Sample, *, rng: Seed = None) -> Estimate
     a, b, rng = *_matrices(a, b), np.random.default_rng(rng)
     if a.values.shape[1] == 1:
         return _on_a_line(a, b, rng).total_variation()
-    halves = _halves(a, b, _FULL_ROWS, rng)
+    halves = _halves(a, b, _FULL, rng)
     _standardise(halves, b)
-    return _total_variation(_groups(halves), rng)
+    return _total_variation(_groups(halves, _FULL), rng)
 
 
 def joint_metrics(approx: Sample, reference: Sample, *, rng: Seed = None) -> dict[str, Estimate]:
@@ -63,9 +75,9 @@ def joint_metrics(approx: Sample, reference: Sample, *, rng: Seed = None) -> dic
         distances = [line.wasserstein(p).scaled(1 / unit) for p in (1, 2)]
         variation = line.total_variation()
     else:
-        halves = _halves(approx, reference, _REPORT_ROWS, rng)
+        halves = _halves(approx, reference, _REPORT, rng)
         varying = _standardise(halves, reference)
-        groups = _groups(halves)
+        groups = _groups(halves, _REPORT)
         distances, variation = _wassersteins(groups), _total_variation(groups, rng)
     threshold = intervals.SHIFT * np.sqrt(max(varying, 1))
     w1, w2 = (
@@ -93,10 +105,11 @@ def _on_a_line(a: Sample, b: Sample, rng: np.random.Generator) -> Distances:
     return Distances(first, second, rng)
 
 
-def _halves(a: Sample, b: Sample, limits: tuple[int, int, int], rng: np.random.Generator) -> Halves:
-    budget, fewest, most = limits
+def _halves(a: Sample, b: Sample, effort: _Effort, rng: np.random.Generator) -> Halves:
     k = a.values.shape[1]
-    halves = Halves.of(a, b, max(min(int(np.clip(budget // k, fewest, most)), _MOST_NUMBERS // k), 100), rng)
+    halves = Halves.of(
+        a, b, max(min(int(np.clip(effort.numbers // k, _FEWEST_ROWS, effort.most_rows)), _MOST_NUMBERS // k), 100), rng
+    )
     if not np.isfinite(halves.values).all():
         raise InputError("Some draws are NaN or infinite; pass finite draws.")
     return halves
@@ -115,9 +128,9 @@ def _standardise(halves: Halves, reference: Sample) -> int:
     return int(np.isfinite(units).sum())
 
 
-def _groups(halves: Halves) -> list[Transport]:
+def _groups(halves: Halves, effort: _Effort) -> list[Transport]:
     groups = halves.groups()
-    return [Transport(group, search=len(groups) == 1) for group in groups]
+    return [Transport(group, effort.search if len(groups) == 1 else None) for group in groups]
 
 
 def _wassersteins(groups: list[Transport]) -> list[Estimate]:

@@ -10,7 +10,7 @@ from vbdecide.core.types import Seed
 from vbdecide.metrics import intervals
 from vbdecide.metrics.distances import Distances
 from vbdecide.metrics.ranked import Ranked, rank_both
-from vbdecide.metrics.tails import exceedance_gap, ranked_tail_gaps, shift_threshold
+from vbdecide.metrics.tails import mass_above, ranked_tail_gaps, shift_threshold, value_at_risk
 
 _CREDIBLE = 0.95
 # What a normal's central 95% interval loses when the sd is too small by the share SHIFT / 2.
@@ -94,25 +94,19 @@ def _sd_ratio(approx: Ranked, reference: Ranked) -> Estimate:
 
 def _coverage(approx: Ranked, reference: Ranked) -> Estimate:
     """The reference's mass in the approximation's central interval, judged against the approximation's own."""
-    ends = approx.quantile(np.array([1 - _CREDIBLE, 1 + _CREDIBLE]) / 2)
+    top, bottom = (value_at_risk(side, (1 + _CREDIBLE) / 2) for side in (approx, approx.mirrored))
     promised, delivered = (
-        intervals.probability(side, slice(np.searchsorted(side.values, ends[0]), side.above(ends[1]).start))
+        intervals.probability(side, slice(np.searchsorted(side.values, -bottom.value), side.above(top.value).start))
         for side in (approx, reference)
     )
-    # The ends are noisy too: the mass is also taken between the ends' own inner and outer limits.
-    slack = np.array([promised.high - promised.value, promised.value - promised.low]) / 2
-    outer, inner = (1 - _CREDIBLE) / 2 + slack * [-1, 1]
-    widest, narrowest = (
-        np.diff(reference.cumulative[[np.searchsorted(reference.values, low), reference.above(high).start]])[0]
-        for low, high in approx.quantile(np.array([[outer, 1 - outer], [inner, 1 - inner]]))
-    )
-    value = delivered.value
-    low = value - np.hypot(value - delivered.low, value - narrowest)
-    high = value + np.hypot(delivered.high - value, widest - value)
+    # The interval's ends are estimates too.
+    for beyond in (mass_above(reference, top), mass_above(reference.mirrored, bottom)):
+        delivered = intervals.difference(delivered, Estimate(0, beyond.low - beyond.value, beyond.high - beyond.value))
+    result = Estimate(delivered.value, max(delivered.low, 0), min(delivered.high, 1))
     # Ties make a discrete quantity's interval hold more than its nominal mass.
-    return Estimate(value, max(low, 0), min(high, 1)).judged(_COVERAGE_THRESHOLD, centre=promised.value)
+    return result.judged(_COVERAGE_THRESHOLD, centre=promised.value)
 
 
 def _cutoff_gap(approx: Ranked, reference: Ranked, cutoff: float) -> Estimate:
-    chance = min(float(reference.weights[reference.above(cutoff)].sum()), 1.0)
-    return exceedance_gap(approx, reference, cutoff).judged(intervals.probability_threshold(chance))
+    ours, theirs = (intervals.probability(side, side.above(cutoff)) for side in (approx, reference))
+    return intervals.difference(theirs, ours).judged(intervals.probability_threshold(theirs.value))

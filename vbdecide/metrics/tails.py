@@ -61,7 +61,7 @@ def ranked_tail_gaps(
     ours, theirs = _tail(approx, level), _tail(reference, level)
     gaps = [intervals.difference(*pair) for pair in zip(theirs, ours, strict=True)]
     var_gap, cvar_gap = (gap if upper else intervals.negated(gap) for gap in gaps)
-    exceedance = exceedance_gap(approx, reference, ours[0].value)
+    exceedance = _exceedance_gap(approx, reference, ours[0])
     return {
         "var_gap": var_gap.judged(threshold),
         "cvar_gap": cvar_gap.judged(threshold),
@@ -69,9 +69,23 @@ def ranked_tail_gaps(
     }
 
 
-def exceedance_gap(approx: Ranked, reference: Ranked, cutoff: float) -> Estimate:
-    """The reference's probability of a value above ``cutoff``, minus the approximation's."""
-    return intervals.difference(*(intervals.probability(side, side.above(cutoff)) for side in (reference, approx)))
+def mass_above(sample: Ranked, cutoff: Estimate) -> Estimate:
+    """The sample's weight above a cutoff, and its weight above that cutoff's limits."""
+    starts = np.searchsorted(sample.values, [cutoff.value, cutoff.high, cutoff.low], "right")
+    return Estimate(*(sample.cumulative[-1] - sample.cumulative[starts]))
+
+
+def value_at_risk(sample: Ranked, level: float) -> Estimate:
+    """The quantile at ``level``, with its interval."""
+    return _between_order_statistics(sample, level, _tail_size(sample, int(sample.position(level))))
+
+
+def _exceedance_gap(approx: Ranked, reference: Ranked, var: Estimate) -> Estimate:
+    ours, theirs = (intervals.probability(side, side.above(var.value)) for side in (approx, reference))
+    # The approximation's noise shows either in its own mass or in where its VaR falls, never in both.
+    moved = mass_above(reference, var)
+    low, high = ours.value - (moved.high - moved.value), ours.value + (moved.value - moved.low)
+    return intervals.difference(theirs, Estimate(ours.value, min(ours.low, low), max(ours.high, high)))
 
 
 def _tail(sample: Ranked, level: float) -> tuple[Estimate, Estimate]:
@@ -80,7 +94,7 @@ def _tail(sample: Ranked, level: float) -> tuple[Estimate, Estimate]:
     start = int(sample.position(level))
     blocks, weights = sample.blocks[start:], sample.weights[start:]
     size = _tail_size(sample, start)
-    var = _value_at_risk(sample, level, size)
+    var = _between_order_statistics(sample, level, size)
     sums = np.bincount(blocks, weights * (sample.values[start:] - var.value) / share, sample.n_blocks)
     value = var.value + float(sums.sum())
     if share * size < _FEWEST_TAIL_DRAWS:
@@ -101,7 +115,7 @@ def _tail_size(sample: Ranked, start: int) -> float:
     return intervals.binomial_size(sample, np.bincount(sample.blocks[rows], sample.weights[rows], sample.n_blocks))
 
 
-def _value_at_risk(sample: Ranked, level: float, size: float) -> Estimate:
+def _between_order_statistics(sample: Ranked, level: float, size: float) -> Estimate:
     """The quantile between the order statistics that the binomial count of draws beyond it allows."""
     angle = np.arcsin(np.sqrt(level)) + np.array([-1, 1]) * intervals.Z / (2 * np.sqrt(size))
     lower, higher = np.sin(np.clip(angle, 0, np.pi / 2)) ** 2 + np.array([-0.5, 0.5]) / size

@@ -24,18 +24,27 @@ class Cost:
     error: float
 
 
-class Transport:
-    """The distances within one group of columns. ``search`` looks for directions beyond the axes."""
+@dataclass(frozen=True)
+class Search:
+    """How hard to look for directions beyond the axes: on which sides, and for how many steps."""
 
-    def __init__(self, halves: Halves, search: bool) -> None:
+    sides: tuple[int, ...]
+    steps: int
+
+
+class Transport:
+    """The distances within one group of columns."""
+
+    def __init__(self, halves: Halves, search: Search | None) -> None:
         self.halves, self.search = halves, search
         values = halves.values
         self.means = np.full(values.shape[2], 1 / values.shape[2]) @ values
-        centred = values - self.means[:, :, None]
-        self.covariances = centred.transpose(0, 1, 3, 2) @ centred / values.shape[2]
         self.mean = self.means.mean(axis=1)
-        apart = self.means[:, 0] - self.mean
-        self.covariance = self.covariances.mean(axis=1) + apart[:, :, None] * apart[:, None]
+        self.centred = values - self.mean[:, None, None]
+        apart = self.means - self.mean[:, None]
+        moments = self.centred.mT @ self.centred / values.shape[2]
+        self.covariances = moments - apart[..., None] * apart[..., None, :]
+        self.covariance = moments.mean(axis=1)
         roots, inverses = _roots(self.covariance)
         left, self.singular, right = np.linalg.svd(roots[0] @ roots[1])
         # Where either side has no spread, the Bures distance is the whole cost.
@@ -44,7 +53,6 @@ class Transport:
         rotations = np.stack([left, right.T])[:, :, kept]
         self.whiteners = inverses @ rotations
         self.axes = rotations.sum(axis=0).T
-        self.centred = values - self.mean[:, None, None]
         self.white = (self.centred @ self.whiteners[:, None]).astype(np.float32)
 
     @cached_property
@@ -53,7 +61,7 @@ class Transport:
         if not self.search or len(self.spread) < 2:
             return None
         square = nearest_orthonormal(self.axes[:, np.argsort(-np.sum(self.axes**2, axis=0))[: len(self.spread)]])
-        return least_normal_directions(self.white[:, 0], square)
+        return least_normal_directions(self.white[self.search.sides, 0], square, self.search.steps)
 
     def squared_w2(self) -> Cost:
         """The Bures cost plus the largest of the bounds on the remainder."""
@@ -79,18 +87,21 @@ class Transport:
     def squared_w1(self) -> Cost:
         """The largest of several bounds: over orthogonal subspaces, one-dimensional W1s add in squares."""
         values = (self.halves.values - self.means[:, 0].mean(axis=0)).astype(np.float32)
-        views = [_project(values, np.eye(values.shape[-1]))]
         change, vectors = np.linalg.eigh(self.covariances[1, 0] - self.covariances[0, 0])
         shift = self.means[1, 0] - self.means[0, 0]
-        along = (shift / max(float(np.linalg.norm(shift)), 1e-300))[:, None].astype(np.float32)
-        across = values - (values @ along) * along.T
-        for points, extra in ((values, []), (across, [_project(values, along)])):
-            turned = points @ vectors.astype(np.float32)
-            radii = [_radii(turned[..., chosen]) for chosen in (change > 0, change <= 0)]
-            views.append(np.concatenate([*radii, *extra], axis=2))
-        views.append(_radii(values))
-        if self.search:
-            views.append(_project(values, vectors))
+        along = shift[:, None] / max(float(np.linalg.norm(shift)), 1e-300)
+        # Radii where the second side is wider and where it is narrower, with and without the line of the shift.
+        subspaces = np.float32([change > 0, change <= 0])
+        whole, across = (
+            np.sqrt(subspaces @ _project(values, basis) ** 2)
+            for basis in (vectors, vectors - along @ (along.T @ vectors))
+        )
+        views = [
+            np.ascontiguousarray(values.mT),
+            whole,
+            np.concatenate([across, _project(values, along)], axis=2),
+            _radii(values),
+        ]
         if self.found is not None:
             views.append(_project(values, nearest_orthonormal(self.normals * np.sqrt(self.found[1]))))
         return _largest_cost(self.halves, views, 1)
@@ -153,18 +164,32 @@ def _largest_cost(halves: Halves, views: list[Array], p: int) -> Cost:
     Each square is the product of the quantile gaps in the two halves. Their noise is independent, so
     it adds nothing on average, even along directions that were fitted to the first halves.
     """
-    scored = []
-    for view in views:
+
+    def scored(view: Array) -> tuple[float, Array, Array, Array]:
         ordered = np.sort(view, axis=-1)
         learnt, tested = ordered[0] - ordered[1]
         slopes = learnt if p == 2 else np.sign(learnt) * np.abs(learnt).mean(axis=1, keepdims=True)
-        scored.append((float(np.vdot(slopes, tested)) / view.shape[-1], view, ordered, slopes))
-    value, view, ordered, slopes = max(scored, key=lambda candidate: candidate[0])
+        return float(np.vdot(slopes, tested)) / view.shape[-1], view, ordered, slopes
+
+    value, view, ordered, slopes = max(map(scored, views), key=lambda candidate: candidate[0])
     variance = 0.0
     for side in (0, 1):
         steps = np.diff(ordered[side, 1], prepend=ordered[side, 1, :, :1])
         potential = np.cumsum(slopes * steps, axis=1)
         influence = np.bincount(np.argsort(view[side, 1], axis=1).ravel(), potential.ravel())
         variance += float(np.sum(halves.residuals(side, 1, influence) ** 2))
+    if p == 2:
+        value += np.clip(value / 2, 0, _tail_noise(ordered))
     # The first halves are as noisy as the second.
     return Cost(value, float(np.sqrt(2 * variance)))
+
+
+def _tail_noise(ordered: Array) -> float:
+    """What the product of gaps loses where only one side has a heavy tail.
+
+    The extremes of such a tail differ widely between halves, yet they are distance and not noise.
+    Only the wobble that both sides share would also appear between equal distributions.
+    """
+    apart = ordered[:, 0] - ordered[:, 1]
+    wobble = np.sqrt(np.einsum("sjn,sjn->s", apart, apart) / (2 * apart.shape[-1]))
+    return float(wobble[0] - wobble[1]) ** 2
