@@ -67,24 +67,31 @@ def first_wrong_slope(logp: LogDensity, point: Array, grad: Array, columns: Arra
     No one step suits every scale or precision. So a slope is wrong only if no step confirms it and
     two steps agree with each other on something else.
     """
-    noise = _ROUNDING * max(abs(float(logp(point[None])[0])), 1)
-    slopes, errors = np.empty((2, len(_CHECK_STEPS), len(point)))
+    size = max(abs(float(logp(point[None])[0])), 1)
+    slopes, lengths = np.empty((2, len(_CHECK_STEPS), len(point)))
     for attempt, relative in enumerate(_CHECK_STEPS):
         at = point[columns]
         steps = (at + relative * np.maximum(np.abs(at), 1)) - at
         above, below = _both_sides(logp, point[None], np.zeros(len(columns), int), columns, steps)
         slope = (above - below) / (2 * steps)
-        slopes[attempt, columns], errors[attempt, columns] = slope, noise / steps
+        slopes[attempt, columns], lengths[attempt, columns] = slope, steps
         confirmed = np.isfinite(slope) & (np.abs(slope - grad[columns]) <= _CHECK_TOLERANCE * np.abs(slope))
         if not len(columns := columns[~confirmed]):
             return None
     order = np.argsort(_CHECK_STEPS)
     for column in columns:
-        slope, error = slopes[order, column], errors[order, column]
-        doubt = np.nan_to_num(np.abs(np.diff(slope)) + error[:-1], nan=np.inf)
-        # A density of low precision is flat over the shortest steps, which is no evidence.
-        doubt[(slope[:-1] == 0) & np.any(slope != 0)] = np.inf
-        best = int(np.argmin(doubt))
-        if np.isfinite(doubt[best]) and not abs(slope[best] - grad[column]) <= 30 * doubt[best]:
-            return int(column), float(slope[best])
+        slope, doubt = _best_slope(slopes[order, column], lengths[order, column], size)
+        if np.isfinite(doubt) and not abs(slope - grad[column]) <= 30 * doubt:
+            return int(column), slope
     return None
+
+
+def _best_slope(slopes: Array, steps: Array, size: float) -> tuple[float, float]:
+    """The most reliable of the slopes over rising ``steps``, and its error, for a density of about ``size``."""
+    if not slopes.any():
+        return 0.0, float(np.finfo(np.float32).eps) * size / steps[-1]
+    # What the shorter steps get wrong measures the density's own noise, which may be far above rounding.
+    noise = np.tril(np.abs(slopes[:, None] - slopes) * steps).max(axis=1) + _ROUNDING * size
+    doubts = np.abs(np.diff(slopes))[1:] + (noise / steps)[1:-1]
+    best = int(np.argmin(np.nan_to_num(doubts / np.abs(slopes[1:-1]), nan=np.inf, posinf=np.inf)))
+    return float(slopes[best + 1]), float(doubts[best]) if slopes[best + 1] else np.inf
