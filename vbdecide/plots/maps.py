@@ -1,0 +1,75 @@
+"""The map of approximations by metrics, for each decision."""
+
+import math
+from typing import Any
+
+from matplotlib.axes import Axes
+from matplotlib.colors import to_rgb
+from matplotlib.figure import Figure
+from matplotlib.patches import Patch
+
+from vbdecide.core.estimate import Estimate
+from vbdecide.evaluation.compare import Comparison
+from vbdecide.evaluation.report import Report
+from vbdecide.plots.canvas import DOUBLE, GREY, INK, VERDICT_COLOURS, drawing, expect
+from vbdecide.plots.marks import fold
+
+_COLUMNS = {
+    "wasserstein1": "Wasserstein-1\n(quantity's units)",
+    "total_variation": "Total variation\n(probability)",
+    "tail_gap": "Tail gap\n(quantity's units)",
+    "elbo_gap": "ELBO gap\n(nats)",
+    "khat": "Pareto\nk-hat",
+}
+_FILLS = VERDICT_COLOURS | {"negligible": VERDICT_COLOURS["safe"], None: "#ffffff"}
+_MEANINGS = {"safe": "safe, or negligible", "undetermined": "undetermined", "affected": "affected", None: "not judged"}
+
+
+def metric_map(comparison: Comparison, axes: Any = None) -> Figure:
+    """For each decision, every approximation's regret beside its distances, coloured by verdict or status.
+
+    A distance that is ``affected`` says that the distributions differ; only the regret says that it matters.
+    ``axes`` holds one matplotlib axes for each decision.
+    """
+    expect(comparison, Comparison)
+    names, decisions = comparison.approximations, comparison.decisions
+    columns = [name for name in _COLUMNS if any(name in report.metrics for report in comparison.reports.values())]
+    with drawing(axes, (DOUBLE, 0.5 + len(decisions) * (0.3 + 0.33 * len(names))), rows=len(decisions)) as canvas:
+        for panel, decision in zip(canvas.panels, decisions, strict=True):
+            _draw_cells(panel, [_cells(comparison[name, decision], columns) for name in names])
+            panel.set_yticks(range(len(names)), [fold(name, 20) for name in names])
+            headed = not canvas.own or panel is canvas.panels[-1]
+            headings = ["Regret\n(loss units)", *(_COLUMNS[name] for name in columns)]
+            panel.set_xticks(range(len(headings) * headed), headings * headed)
+            panel.set_title(fold(decision, 85))
+        if canvas.own:
+            canvas.legend([(Patch(fc=_FILLS[key], ec=GREY, lw=0.5), text) for key, text in _MEANINGS.items()])
+        return canvas.figure
+
+
+def _cells(report: Report, columns: list[str]) -> list[tuple[Estimate | None, str | None]]:
+    metrics = [report.metrics.get(name) for name in columns]
+    # A distance from a reference that failed its checks says nothing.
+    doubted = bool(report.reference["failures"])
+    statuses = [found and found.status and ("undetermined" if doubted else found.status) for found in metrics]
+    return [(report.regret, report.verdict), *zip(metrics, statuses, strict=True)]
+
+
+def _draw_cells(panel: Axes, rows: list[list[tuple[Estimate | None, str | None]]]) -> None:
+    edges = [[at - 0.5 for at in range(count + 1)] for count in (len(rows[0]), len(rows))]
+    fills = [[to_rgb(_FILLS[status]) for _, status in row] for row in rows]
+    panel.pcolormesh(*edges, fills, edgecolors="#bbbbbb", linewidth=0.4)
+    for y, row in enumerate(rows):
+        for x, (found, status) in enumerate(row):
+            look: dict[str, Any] = {"ha": "center", "color": "white" if status == "affected" else INK}
+            if found is None or math.isnan(found.value):
+                panel.text(x, y, "unknown", va="center", fontsize="small", **look)
+                continue
+            value = str(found).partition(" [")[0]
+            interval = "exact" if found.kind == "exact" else f"{found.low:.3g} to {found.high:.3g}"
+            panel.text(x, y - 0.02, value, va="baseline", weight="bold" if x == 0 else "normal", **look)
+            panel.text(x, y + 0.1, interval, va="top", fontsize="x-small", **look)
+    panel.axvline(0.5, color="white", linewidth=5)
+    panel.set_ylim(len(rows) - 0.5, -0.5)
+    panel.tick_params(length=0)
+    panel.spines[:].set_visible(False)

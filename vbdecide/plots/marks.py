@@ -1,0 +1,74 @@
+"""Labels, intervals and notes, as every figure draws them."""
+
+import math
+import textwrap
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.axis import Axis
+from matplotlib.ticker import FuncFormatter, MaxNLocator
+
+from vbdecide.core.estimate import Estimate
+from vbdecide.plots.canvas import GREY
+
+LOSS_UNITS = "loss units"
+
+
+def fold(text: object, width: int, lines: int = 2) -> str:
+    """Text on at most so many lines; an ellipsis shows where it was cut."""
+    folded = textwrap.wrap(str(text), width, break_on_hyphens=False)
+    return "\n".join(folded[:lines]) + ("…" if len(folded) > lines else "")
+
+
+def label_axis(axis: Axis, text: str, width: int = 34) -> None:
+    """Label a linear axis once its data is drawn. A large offset or power of ten goes into the label."""
+    low, high = sorted(axis.get_view_interval())
+    origin, span = 0.0, high - low
+    if abs(low) > 2000 * span:
+        step = 10.0 ** math.ceil(math.log10(10 * span))
+        origin = round((low + high) / 2 / step) * step
+    power = math.floor(math.log10(max(abs(low - origin), abs(high - origin))))
+    unit = 1.0 if -3 <= power <= 4 else 10.0**power
+    shift = f"{'minus' if origin > 0 else 'plus'} {abs(origin):,.15g}" if origin else ""
+    changes = ", ".join(filter(None, [shift, "" if unit == 1 else f"in steps of 1e{power}"]))
+    axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+    digits = 1 - math.floor(math.log10(span / unit / 5))
+    axis.set_major_formatter(FuncFormatter(lambda x, _: number(round((x - origin) / unit, digits) + 0.0)))
+    axis.set_label_text(fold(text, width, 3) + (f"\n{changes}" if changes else ""))
+
+
+def number(value: float, _position: object = None) -> str:
+    """A tick's text, without mathematical markup."""
+    return f"{value:g}".replace("-", "\N{MINUS SIGN}")
+
+
+def note(panel: Axes, text: str, width: int = 30) -> None:
+    """Say in a panel why there is nothing to draw."""
+    panel.set_axis_off()
+    panel.text(0, 0.92, fold(text, width, 12), va="top", color=GREY, transform=panel.transAxes)
+
+
+def whiskers(estimates: Sequence[Estimate], reach: float | None = None) -> Any:
+    """The distances down and up to the ends of each interval. An open end runs ``reach``, or far out of view."""
+    values, lows, highs = np.array([(e.value, e.low, e.high) for e in estimates]).T
+    if reach is None:
+        ends = np.abs([values, lows, highs])
+        reach = 100 * float(ends[np.isfinite(ends)].max(initial=0)) or 1.0
+    with np.errstate(invalid="ignore"):
+        return np.maximum(np.nan_to_num([values - lows, highs - values], posinf=reach, neginf=0), 0)
+
+
+def limits(values: Any, margin: float = 0.06) -> tuple[float, float]:
+    """A view that holds every finite value."""
+    finite = np.asarray(values, dtype=float)
+    finite = finite[np.isfinite(finite)]
+    low, high = (finite.min(), finite.max()) if finite.size else (0.0, 0.0)
+    pad = margin * (high - low) or max(1.0, 1e-9 * abs(low))
+    return float(low - pad), float(high + pad)
+
+
+def ends(estimates: Sequence[Estimate]) -> list[float]:
+    """Each value and both ends of its interval."""
+    return [end for found in estimates for end in (found.low, found.value, found.high)]

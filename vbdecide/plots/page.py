@@ -1,0 +1,102 @@
+"""One self-contained HTML page, for a reader who has never heard of regret."""
+
+import base64
+import math
+import os
+from typing import Any
+
+from matplotlib.figure import Figure
+
+from vbdecide.core.runtime import replacing
+from vbdecide.evaluation import wording
+from vbdecide.evaluation.compare import Comparison
+from vbdecide.evaluation.report import Report
+from vbdecide.plots.canvas import VERDICT_COLOURS, expect
+from vbdecide.plots.files import render
+from vbdecide.plots.maps import metric_map
+from vbdecide.plots.summary import overview
+from vbdecide.plots.unit_regrets import worst_first
+
+# Each overview takes most of a second to draw and 100 kB to hold.
+_MOST_OVERVIEWS = 12
+_OPEN_UNITS = 15
+
+
+def save_html(result: Report | Comparison, path: str | os.PathLike[str]) -> None:
+    """Write a report or a comparison as one page, with its figures inside and no scripts or links."""
+    import jinja2
+
+    expect(result, Report, Comparison)
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("vbdecide.plots", "."),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    content = {"report": _section(result, True)} if isinstance(result, Report) else _comparison(result)
+    page = environment.get_template("page.html.jinja").render(content, colours=VERDICT_COLOURS, open_units=_OPEN_UNITS)
+    with replacing(path) as temporary:
+        temporary.write_text(page, encoding="utf-8")
+
+
+def _inline(figure: Figure) -> str:
+    return "data:image/svg+xml;base64," + base64.b64encode(render(figure, "svg")).decode()
+
+
+def _comparison(comparison: Comparison) -> dict[str, Any]:
+    drawn = sorted(comparison.reports, key=lambda pair: comparison[pair].verdict == "safe")[:_MOST_OVERVIEWS]
+    return {
+        "map": _inline(metric_map(comparison)),
+        "disagreements": comparison.disagreements,
+        "decisions": [
+            {
+                "name": decision,
+                "table": comparison.table(decision),
+                "reports": {
+                    name: _section(comparison[name, decision], (name, decision) in drawn)
+                    for name in comparison.approximations
+                },
+            }
+            for decision in comparison.decisions
+        ],
+    }
+
+
+def _section(report: Report, with_figure: bool) -> dict[str, Any]:
+    first, *rest = wording.sentences(report)
+    explained = report.regret.low > 0 and not report.reference["failures"]
+    return {
+        "name": report.decision["name"],
+        "fit": ", ".join(dict.fromkeys(filter(None, map(report.approximation.get, ("method", "source"))))),
+        "verdict": report.verdict,
+        "sentences": [first.removeprefix(report.verdict.upper()).strip(), *rest],
+        "figure": _inline(overview(report)) if with_figure and report.curves else None,
+        "table": wording.table(report),
+        "causes": [
+            (part, f"{share:.3g}", f"{report.repairs.get(part, math.nan):.3g}")
+            for part, share in report.attribution.items()
+            if explained
+        ],
+        "bounds": [
+            (
+                bound.formula + (" (estimated constant)" if bound.constant_is_estimated else ""),
+                f"{bound.value:.3g}",
+                f"{bound.low:.3g} to {bound.high:.3g}",
+                f"{bound.slack:.3g}",
+            )
+            for bound in report.bounds.values()
+        ],
+        "units": [
+            (
+                unit.label,
+                unit.verdict,
+                wording.show_actions(unit.action, unit.best_action),
+                wording.show_actions(unit.best_action, unit.action),
+                unit.regret,
+                f"{unit.tolerance:.3g}",
+            )
+            for unit in worst_first(report)
+        ],
+        "notes": wording.footnotes(report),
+    }

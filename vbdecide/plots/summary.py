@@ -1,0 +1,116 @@
+"""One report in three panels: what differs, what that costs, and why."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+
+from vbdecide.evaluation import wording
+from vbdecide.evaluation.report import Report
+from vbdecide.plots.canvas import ACCENT, DOUBLE, GREY, PALE, REFERENCE, dots, drawing, expect, series, stroke
+from vbdecide.plots.marks import LOSS_UNITS, ends, fold, label_axis, limits, note, whiskers
+from vbdecide.plots.posteriors import draw_posteriors
+from vbdecide.plots.unit_regrets import shown_unit
+
+_TOLERANCE: dict[str, Any] = {"color": GREY, "linestyle": ":", "linewidth": 1}
+
+
+def overview(report: Report, axes: Any = None, *, quantity: str | None = None, unit: str = LOSS_UNITS) -> Figure:
+    """Both posteriors of the decision quantity, both risk curves with the two actions, and the attribution.
+
+    Parameters
+    ----------
+    report
+        From :func:`vbdecide.evaluate` or ``Report.load``. With many units, the curves are the worst served one's.
+    axes
+        Three matplotlib axes to draw in; by default a new figure, two journal columns wide.
+    quantity, unit
+        What to call the quantity, and the unit of the loss.
+    """
+    expect(report, Report)
+    headline = [fold(line, 108) for line in wording.sentences(report)[: 2 if report.curves else 1]]
+    height = (2.5 if report.curves else 1.4) + 0.15 * "\n".join(headline).count("\n")
+    with drawing(axes, (DOUBLE, height), columns=3, width_ratios=[1, 1, 0.85]) as canvas:
+        canvas.headline("\n".join(headline))
+        posteriors, risks, causes = canvas.panels
+        if not report.curves:
+            for panel in canvas.panels:
+                panel.set_axis_off()
+            note(posteriors, f"There is no reference to draw. {report.reason}", 105 if canvas.own else 30)
+            posteriors.texts[-1].set_in_layout(False)
+            return canvas.figure
+        curves = report.curves
+        whose = "" if report.units is None else f" for unit {fold(report.decision['unit'], 14, 1)}"
+        draw_posteriors(posteriors, *(np.array(curves[f"{side}_quantiles"]) for side in ("approximation", "reference")))
+        label_axis(posteriors.xaxis, quantity or report.decision["measured"])
+        posteriors.set_title(f"Beliefs{whose}")
+        _draw_risks(risks, report, unit)
+        risks.set_title("Cost of each action")
+        _draw_causes(causes, report, unit)
+        causes.set_title("Cause of the regret")
+        entries = [(REFERENCE, "Reference and its action"), (series(0), "Approximation and its action")]
+        canvas.legend([(Line2D([], [], **style), name) for style, name in [*entries, (_TOLERANCE, "Tolerance")]])
+        return canvas.figure
+
+
+def _draw_risks(panel: Axes, report: Report, unit: str) -> None:
+    """Each side's risk above that of its own action, so that regret is the height of the reference's curve."""
+    curves, result = report.curves, shown_unit(report)
+    actions = np.array(curves["actions"], dtype=float)
+    chosen, best = (int(np.abs(actions - curves[key]).argmin()) for key in ("action_at", "best_at"))
+    risks = [np.array(curves[key], dtype=float) for key in ("reference_risk", "approximation_risk")]
+    reference, approx = (np.where(np.isfinite(risk), risk, np.nan) for risk in risks)
+    reference, approx = reference - reference[best], approx - approx[chosen]
+    listed = curves["axis"] == "list"
+    nudge = 0.1 if listed else 0.0
+
+    def oriented(action: Any, risk: Any) -> tuple[Any, Any]:
+        return (risk, action) if listed else (action, risk)
+
+    for risk, style, shift, own in ((reference, REFERENCE, -nudge, best), (approx, series(0), nudge, chosen)):
+        look = dots(style) | {"markerfacecolor": "white"} if listed else stroke(style)
+        panel.plot(*oriented(actions + shift, risk), **look)
+        panel.plot(*oriented(actions[own] + shift, 0), **dots(style), markersize=6, zorder=4)
+    needed = [0, result.tolerance, *ends([result.regret])]
+    view = limits([*reference, *approx, *needed], 0.08)
+    if result.regret.value != 0 and np.isfinite(reference[chosen]):
+        at, error = actions[chosen] - nudge, {"xerr" if listed else "yerr": whiskers([result.regret])}
+        panel.plot(*oriented([at, at], [0, reference[chosen]]), color=ACCENT, alpha=0.35, linewidth=4, zorder=1,
+                   solid_capstyle="butt", label=f"Regret {result.regret.value:.3g}")  # fmt: skip
+        panel.errorbar(*oriented(at, reference[chosen]), **error, color=ACCENT, linewidth=0.9, capsize=2, zorder=5)
+        panel.legend(loc="best" if listed else "upper center", handlelength=1, borderaxespad=0)
+    (panel.axvline if listed else panel.axhline)(result.tolerance, **_TOLERANCE)
+    if listed:
+        panel.set_yticks(actions, [fold(label, 16, 2 if len(actions) < 6 else 1) for label in curves["labels"]])
+        panel.set(xlim=view, ylim=(len(actions) - 0.5, -1.1 - 0.08 * len(actions)))
+    else:
+        # A steep loss would flatten the part between the two actions.
+        top = min(view[1], 6 * max(limits(needed, 0)[1], abs(np.nan_to_num(approx[best]))))
+        bottom = min(np.nanmin([*reference, *approx, 0]), 0)
+        panel.set(xlim=limits(actions, 0.04), ylim=limits([bottom, top + 0.15 * (top - bottom)]))
+        path = "Share of the way from the reference's action to the approximation's"
+        label_axis(panel.xaxis, path if curves["axis"] == "path" else "Action")
+    label_axis(panel.xaxis if listed else panel.yaxis, f"Extra risk ({unit})", 26)
+
+
+def _draw_causes(panel: Axes, report: Report, unit: str) -> None:
+    regret = report.regret
+    if report.reference["failures"]:
+        return note(panel, "The reference failed its checks, so no cause is given.", 26)
+    if regret.value <= 0 or not regret.low > 0:
+        return note(panel, "There is no regret beyond Monte Carlo noise, so nothing to explain.", 26)
+    if not report.attribution:
+        return note(panel, "The regret could not be split into causes; see the report's notes.", 26)
+    parts, shares = zip(*report.attribution.items(), strict=True)
+    colours = [ACCENT if part == report.driver else PALE for part in parts]
+    panel.barh(parts, shares, 0.6, color=colours, edgecolor=GREY, linewidth=0.5)
+    for row, share in enumerate(shares):
+        text = f"{round(100 * share / regret.value):,}%"
+        panel.annotate(text, (max(share, 0), row), (3, 0), textcoords="offset points", va="center", fontsize="small")
+    panel.axvline(0, color=GREY, linewidth=0.6)
+    low, high = min(0, *shares), max(shares)
+    panel.set(xlim=(1.05 * low, high + 0.4 * (high - low)), ylim=(len(parts) - 0.5, -0.5))
+    label_axis(panel.xaxis, f"{'Regret' if report.units is None else 'Total regret'} ({unit})", 24)
+    panel.locator_params(axis="x", nbins=3)
