@@ -92,7 +92,7 @@ class Draws(Mapping[str, Array]):
         if name in self.source.unusable:
             raise MissingVariable(f"Variable {name!r} cannot be used: {self.source.unusable[name]}")
         where = f" in {self.source.name}:" if self.source.name else ""
-        raise MissingVariable(str(unknown(f"variable{where}", name, self.variables)))
+        raise MissingVariable(str(unknown(f"variable{where}", name, [*self.variables, *self.source.unusable])))
 
     def __iter__(self) -> Iterator[str]:
         return iter(self.variables)
