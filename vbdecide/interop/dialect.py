@@ -41,7 +41,7 @@ def find_dialect(lines: Sequence[tuple[int, str]], comment: tuple[int, str] | No
     for delimiter in _DELIMITERS:
         rows = [split(line, delimiter) for _, line in lines[:_ROWS_EXAMINED]]
         width = Counter(map(len, reversed(rows))).most_common(1)[0][0]
-        start = next((at for at, row in enumerate(rows) if _holds_draw(row, width)), None)
+        start = _first_draw(rows, width)
         if start is None or (width == 1 and delimiter != _DELIMITERS[-1]):
             continue
         if names := _counted_names(rows[start]):
@@ -76,10 +76,14 @@ def _filled_width(row: Sequence[str]) -> int:
     return next((at for at in range(len(row), 0, -1) if row[at - 1].strip()), 0)
 
 
-def _holds_draw(row: Sequence[str], width: int) -> bool:
-    values = sum(map(is_value, row[:50]))
-    texts = sum(bool(cell.strip()) for cell in row[:50]) - values
-    return values > 0 and (texts == 0 or (len(row) >= width and 2 * (values + texts) > min(width, 50)))
+def _first_draw(rows: Sequence[Sequence[str]], width: int) -> int | None:
+    """The first row that holds a number and is more than half filled, which a title or a header is not."""
+    filled = [[cell for cell in row if cell.strip()] for row in rows]
+    most = min(width, max(map(len, filled)))
+    start = next((at for at, row in enumerate(filled) if 2 * len(row) > most and any(map(is_value, row[:50]))), None)
+    while start and all(map(is_value, filled[start - 1])):
+        start -= 1
+    return start
 
 
 def _counted_names(row: Sequence[str]) -> list[str]:

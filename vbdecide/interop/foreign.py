@@ -1,8 +1,10 @@
 """What the adapters of other libraries' models and fits share."""
 
 import math
+from bisect import bisect
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -67,7 +69,7 @@ class ForeignModel(BaseModel):
         sizes = {name: math.prod(shape) for name, shape in shapes.items() if name not in parameters}
         if derived is None:
             by_size = sorted(sizes, key=sizes.__getitem__)
-            derived = by_size[: np.sum(np.cumsum([sizes[name] for name in by_size]) <= MOST_DERIVED_ELEMENTS)]
+            derived = by_size[: bisect(list(accumulate(sorted(sizes.values()))), MOST_DERIVED_ELEMENTS)]
         derived = [derived] if isinstance(derived, str) else derived
         if missing := [name for name in derived if name not in shapes]:
             raise unknown("derived variable", missing[0], sizes)

@@ -105,7 +105,7 @@ def _add_statistics(raw: RawDraws, stats: Any, posterior: Any) -> None:
     stats = stats.reindex({dim: posterior[dim] for dim in ("chain", "draw") if dim in stats.indexes})
     if "diverging" in stats:
         flags = _by_draw(stats["diverging"]) > 0
-        raw.diverging = flags.any(axis=tuple(range(1, flags.ndim)))
+        raw.diverging = np.asarray(flags.any(axis=tuple(range(1, flags.ndim))))
     if "log_weight" in stats:
         raw.log_weights = _by_draw(stats["log_weight"])
 

@@ -23,7 +23,7 @@ def load(path: Path, request: Request) -> RawDraws:
     """Read arrays of shape (draw, ...), or (chain, draw, ...) if all are."""
     arrays, unusable = _arrays(path, request)
     shapes = {array.shape[:2] for array in arrays.values() if array.ndim}
-    leading = shapes.pop() if len(shapes) == 1 else ()
+    leading = shapes.pop() if len(shapes) == 1 else (0, 0)
     by_chain = len(leading) == 2 and leading[0] <= _MOST_CHAINS and leading[1] >= _FEWEST_DRAWS
     if by_chain:
         arrays = {key: a.reshape(-1, *a.shape[2:]) if a.ndim else a for key, a in arrays.items()}

@@ -67,7 +67,7 @@ class PyMCModel(ForeignModel):
         # A bound can depend on other parameters, so all of them are replaced at once.
         inputs = [variable.type() for variable in variables]
         graph = require("pytensor.graph.replace", "pymc")
-        return self._compile(inputs, graph.graph_replace(outputs, dict(zip(variables, inputs, strict=True))))
+        return self._compile(inputs, graph.clone_replace(outputs, dict(zip(variables, inputs, strict=True))))
 
     def _variables(self, z: Array) -> Any:
         return self._constrained(*unflatten(z, self.value_shapes).values())

@@ -37,7 +37,8 @@ def _draw(fit: Any, n: int, rng: np.random.Generator, stratified: bool) -> Value
 def _weights(fit: Any, n: int, rng: np.random.Generator) -> Array:
     if fit.weight_concentration_prior_type == "dirichlet_distribution":
         return rng.dirichlet(fit.weight_concentration_, n)
-    sticks = rng.beta(*fit.weight_concentration_, (n, fit.n_components))
+    taken, left = fit.weight_concentration_
+    sticks = rng.beta(taken, left, (n, fit.n_components))
     weights = sticks * np.cumprod(np.hstack([np.ones((n, 1)), 1 - sticks[:, :-1]]), axis=1)
     # As in scikit-learn's weights_, what the truncation leaves over is shared out.
     return weights / weights.sum(axis=1, keepdims=True)

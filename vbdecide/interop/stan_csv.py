@@ -49,7 +49,7 @@ def _content(lines: Iterator[tuple[int, bytes]], comments: list[tuple[int, str]]
             line = line.removeprefix(b"\xef\xbb\xbf")
         if line.startswith(b"#"):
             comments.append((max(n, 0), line[:200].decode(errors="replace")))
-        elif not line.isspace():
+        elif line.lstrip(b", \t\r\n"):
             n += 1
             yield number, line
 

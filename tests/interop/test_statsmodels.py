@@ -1,0 +1,98 @@
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.api as sm
+import statsmodels.formula.api as smf
+from scipy import stats
+
+import vbdecide as vb
+from tests.interop.checks import check_model, points
+from vbdecide.interop import as_approximation, as_model, from_statsmodels
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*converge")
+
+
+@pytest.fixture(scope="module")
+def data():
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"x": rng.normal(size=90), "g": np.arange(90) % 5, "h": np.arange(90) % 3})
+    counts = rng.negative_binomial(2, 1 / (1 + np.exp(0.4 * frame.x + 0.2 * frame.g) / 2))
+    return frame.assign(n=counts, y=(counts > 1).astype(int), r=rng.gamma(4, np.exp(0.2 * frame.x) / 4))
+
+
+def mixed(kind, data):
+    formula = "y ~ x" if kind is sm.BinomialBayesMixedGLM else "n ~ x"
+    return kind.from_formula(formula, {"g": "0 + C(g)", "h": "0 + C(h)"}, data, vcp_p=0.7, fe_p=1.5)
+
+
+@pytest.mark.parametrize("kind", [sm.BinomialBayesMixedGLM, sm.PoissonBayesMixedGLM])
+def test_mixed_density_is_statsmodels_own(kind, data):
+    theirs = mixed(kind, data)
+    z = points(model := as_model(theirs))
+    density, grad = model.logp_and_grad(z)
+    np.testing.assert_allclose(density, [theirs.logposterior(row) for row in z], rtol=1e-10)
+    np.testing.assert_allclose(grad, [theirs.logposterior_grad(row) for row in z], rtol=1e-8, atol=1e-10)
+    check_model(model, z)
+
+
+def test_variance_parameters_are_log_sds_and_the_covariance_is_a_vector(data):
+    result = mixed(sm.BinomialBayesMixedGLM, data).fit_vb(mean=np.zeros(12), sd=np.full(12, 0.5))
+    q = as_approximation(result)
+    np.testing.assert_allclose(q.density.sd, np.r_[result.fe_sd, result.vcp_sd, result.vc_sd])
+    draws = q.sample(4096, 0, stratified=True)
+    np.testing.assert_allclose(np.median(draws["sd"], axis=0), np.exp(result.vcp_mean), rtol=0.01)
+    assert draws["x"].std() == pytest.approx(result.fe_sd[1], rel=0.01)
+    assert (q.method, draws.coords["sd"]) == ("meanfield", (("g", "h"),))
+    assert q.convergence.converged == result.optim_retvals.success
+
+
+def test_map_fit_keeps_its_covariance(data):
+    result = mixed(sm.PoissonBayesMixedGLM, data).fit_map()
+    np.testing.assert_allclose(as_approximation(result).density.cov, result.cov_params(), atol=1e-8)
+
+
+LIKELIHOODS = {
+    "logit": (lambda d: smf.logit("y ~ x", d), lambda m, p: m.loglike(p)),
+    "poisson": (lambda d: smf.glm("n ~ x", d, offset=d.r, family=sm.families.Poisson()), lambda m, p: m.loglike(p)),
+    "ols": (lambda d: smf.ols("r ~ x", d), lambda m, p: m.loglike(p[:-1], scale=p[-1] ** 2)),
+    "gamma": (
+        lambda d: smf.glm("r ~ x", d, family=sm.families.Gamma(sm.families.links.Log())),
+        lambda m, p: m.loglike(p[:-1], scale=p[-1]),
+    ),
+    "negative binomial": (
+        lambda d: smf.negativebinomial("n ~ x", d),
+        lambda m, p: stats.nbinom.logpmf(m.endog, 1 / p[2], 1 / (1 + p[2] * np.exp(m.exog @ p[:2]))).sum(),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", LIKELIHOODS)
+@pytest.mark.parametrize("fitted", [False, True])
+def test_likelihood_with_a_prior(name, fitted, data):
+    build, loglike = LIKELIHOODS[name]
+    theirs = build(data)
+    model = from_statsmodels(theirs.fit(disp=0) if fitted else theirs, {"x": stats.t(3), "*": 2})
+    z = points(model)
+    values = np.column_stack([z[:, :2], np.exp(z[:, 2:])])
+    prior = stats.t(3).logpdf(z[:, 1]) + stats.norm(0, 2).logpdf(np.delete(values, 1, axis=1)).sum(axis=1)
+    expected = [loglike(theirs, row) for row in values] + prior + z[:, 2:].sum(axis=1)
+    np.testing.assert_allclose(model.logp(z), expected, rtol=1e-9)
+    check_model(model, z)
+
+
+def test_likelihood_results_are_a_normal(data):
+    result = smf.logit("y ~ x", data).fit(disp=0)
+    draws = as_approximation(result).sample(4096, 0, stratified=True)
+    assert (draws["x"].mean(), draws["x"].std()) == pytest.approx((result.params["x"], result.bse["x"]), rel=0.01)
+
+
+def test_refusals(data):
+    logit = smf.logit("y ~ x", data)
+    with pytest.raises(vb.InputError, match="from_statsmodels"):
+        as_model(logit)
+    with pytest.raises(vb.InputError, match="'Intercept' has no prior"):
+        from_statsmodels(logit, {"x": 1})
+    with pytest.raises(vb.InputError, match="Did you mean 'Intercept'"):
+        from_statsmodels(logit, {"intercept": 1, "*": 1})
+    with pytest.raises(vb.InputError, match="no plain likelihood"):
+        from_statsmodels(smf.mixedlm("r ~ x", data, groups=data.g), 1)
