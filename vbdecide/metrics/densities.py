@@ -56,16 +56,17 @@ def density_metrics(
         evidence = _bridge(approx, reference)
     else:
         return {"khat": khat}
-    reverse = _divergence(approx, reference, evidence, forward=False)
+    variation = _total_variation(approx, reference, evidence)
+    reverse = _judged_kl(_divergence(approx, reference, evidence, forward=False), variation)
     metrics = {"kl_reverse": reverse}
     if reference is not None:
-        metrics["kl_forward"] = _divergence(approx, reference, evidence, forward=True)
+        metrics["kl_forward"] = _judged_kl(_divergence(approx, reference, evidence, forward=True), variation)
     elbo = Estimate.exact(-np.inf) if np.isinf(approx.values).any() else _mean(approx, approx.values)
     return metrics | {
         "elbo": replace(elbo, status=reverse.status, note="its status is that of its gap to the log evidence"),
         "elbo_gap": reverse,
         "khat": khat,
-        "joint_total_variation": _total_variation(approx, reference, evidence),
+        "joint_total_variation": variation,
     }
 
 
@@ -119,7 +120,7 @@ def _bridge(approx: Sample, reference: Sample) -> _Evidence:
     )
     value = float(start + end) / 2
     if imbalance(start) > 0 > imbalance(end):
-        value = brentq(imbalance, start, end, xtol=1e-10, maxiter=2000)
+        value = brentq(imbalance, start, end, xtol=1e-9, maxiter=2000)
         ours, theirs = (special.expit(logits(side, value)) for side in (approx, reference))
         slope = approx.weights @ (ours * (1 - ours)) + odds * reference.weights @ (theirs * (1 - theirs))
         if slope * approx.effective_size >= _FEWEST_SHARED_DRAWS:
@@ -136,17 +137,20 @@ def _divergence(approx: Sample, reference: Sample | None, evidence: _Evidence, f
     if np.isinf(excess).any():
         # A draw at which its own density is zero says nothing; one at which the other's is zero settles it.
         settled = (excess == (np.inf if forward else -np.inf)).any()
-        result = Estimate(np.inf, np.inf if settled else 0, np.inf, note="one density is zero at some draws")
-        return result.judged(intervals.KL_THRESHOLD)
+        return Estimate(np.inf, np.inf if settled else 0, np.inf, note="one density is zero at some draws")
     # Near a perfect fit the errors of the mean ratio and of the normaliser cancel, so they are taken together.
     gap = _mean(own, excess - _centred(own, influence))
     for other, effect in sides:
         gap = intervals.difference(gap, intervals.mean(other, _centred(other, effect)))
     given = evidence.estimate
     gap = intervals.difference(gap, Estimate(0, given.low - given.value, given.high - given.value, note=given.note))
-    gap = gap if forward else intervals.negated(gap)
-    clipped = replace(gap, value=max(gap.value, 0), low=max(gap.low, 0), high=max(gap.high, 0))
-    return clipped.judged(intervals.KL_THRESHOLD)
+    return gap if forward else intervals.negated(gap)
+
+
+def _judged_kl(kl: Estimate, variation: Estimate) -> Estimate:
+    """Pinsker's inequality, KL >= 2 TV^2, keeps one wild draw from hiding a plain difference."""
+    low = max(kl.low, 2 * variation.low**2)
+    return replace(kl, value=max(kl.value, low), low=low, high=max(kl.high, low)).judged(intervals.KL_THRESHOLD)
 
 
 def _centred(sample: Sample, influence: Array | float) -> Array:

@@ -14,7 +14,7 @@ from scipy import special
 
 from vbdecide.core.estimate import Estimate
 from vbdecide.core.types import Array
-from vbdecide.metrics.intervals import Z
+from vbdecide.metrics.intervals import FEWEST_DRAWS, Z
 from vbdecide.metrics.ranked import RULE_OF_THREE, Ranked
 
 _REPLICATES = 160
@@ -61,6 +61,7 @@ class Distances:
     def __init__(self, first: Ranked, second: Ranked, rng: np.random.Generator) -> None:
         self.samples = first, second
         self.size = 1 / (1 / first.effective_size + 1 / second.effective_size)
+        self.too_few = min(first.effective_size, second.effective_size) < FEWEST_DRAWS
         self.atoms = _atoms(first, second, most=2 * np.sqrt(self.size))
         self.edges = _edges(first, second) if self.atoms is None else self.atoms
         self.cdfs = _Cdf.at(self.edges, first, rng), _Cdf.at(self.edges, second, rng)
@@ -86,7 +87,7 @@ class Distances:
             noise = np.abs(self._noise[:, :-1]) @ np.diff(self.edges)
         else:
             noise = np.sqrt(sum(cdf.squared_transport(self.edges) for cdf in self.cdfs))
-        radius = _upper_quantile(noise)
+        radius = np.inf if self.too_few else _upper_quantile(noise)
         unseen = sum(side.unseen(p) + side.mirrored.unseen(p) for side in self.samples)
         note = "a tail is so heavy that this distance may be infinite" if np.isinf(unseen) else None
         return Estimate(value, max(value - radius, 0), value + (radius**p + unseen) ** (1 / p), note=note)
@@ -109,7 +110,20 @@ class Distances:
         error = np.std(np.diff(self._noise[:, cuts], prepend=0) @ signs / 2)
         # Finer cells than the draws can support overstate the distance, which suits an upper limit.
         high = max(value, _variation(gap[fine])) + 1.2 * Z * error + RULE_OF_THREE / self.size
-        return Estimate(value, max(low, 0), min(high, 1), note=_SMOOTHNESS if self.atoms is None else None)
+        low, high = (0, 1) if self.too_few else (max(low, 0), min(high, 1))
+        if self.atoms is not None:
+            return Estimate(value, low, high)
+        return Estimate(max(_variation(gap[self._pruned(gap, cuts)]), low), low, high, note=_SMOOTHNESS)
+
+    def _pruned(self, gap: Array, cuts: Array) -> Array:
+        """The cuts without those around cells whose difference noise could explain, which inflate the value."""
+        while len(cuts) > 3:
+            steps = np.abs(np.diff(gap[cuts[:-1]]))
+            errors = np.std(np.diff(self._noise[:, cuts[:-1]]), axis=0)
+            if not (weak := np.flatnonzero(steps < 3 * errors)).size:
+                break
+            cuts = np.delete(cuts, weak[np.argmin(steps[weak])] + np.arange(2))
+        return np.union1d(cuts, [gap.argmin(), gap.argmax()])
 
     def _equal_cells(self, count: int) -> Array:
         """The edges that cut the even mixture of the two samples into cells of equal mass."""

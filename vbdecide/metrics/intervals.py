@@ -13,6 +13,8 @@ TOTAL_VARIATION_THRESHOLD = 0.09
 KL_THRESHOLD = SHIFT**2 / 2
 
 Z = float(special.ndtri(0.975))
+# Below this effective size, draws cannot measure their own error.
+FEWEST_DRAWS = 10
 _FEW_BLOCKS = 10
 
 
@@ -41,6 +43,8 @@ def margins(sample: Sample, sums: Array) -> tuple[float, float]:
     A skewed mean and its standard error are small together, so the long side gets the Edgeworth
     correction of the t statistic.
     """
+    if sample.effective_size < FEWEST_DRAWS:
+        return np.inf, np.inf
     residuals = sample.residuals(sums)
     error = float(np.linalg.norm(residuals))
     if error == 0:

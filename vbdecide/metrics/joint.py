@@ -7,16 +7,15 @@ import numpy as np
 from vbdecide.core.errors import InputError
 from vbdecide.core.estimate import Estimate
 from vbdecide.core.sample import Sample
-from vbdecide.core.types import Seed
+from vbdecide.core.types import Array, Seed
 from vbdecide.metrics import intervals
 from vbdecide.metrics.classifier import classifier_total_variation
 from vbdecide.metrics.distances import Distances
 from vbdecide.metrics.halves import Halves
-from vbdecide.metrics.ranked import rank_both
+from vbdecide.metrics.ranked import rank
 from vbdecide.metrics.transport import Search, Transport
 
 _MOST_NUMBERS = 2_500_000
-_FEWEST_DRAWS = 20
 _FEWEST_ROWS = 2_000
 
 
@@ -30,7 +29,7 @@ class _Effort:
 
 
 # An approximation is most often normal, so a report searches the reference alone.
-_REPORT = _Effort(20_000, 4_096, Search(sides=(1,), steps=8))
+_REPORT = _Effort(15_000, 4_096, Search(sides=(1,), steps=8))
 _FULL = _Effort(500_000, 50_000, Search(sides=(0, 1), steps=30))
 
 
@@ -44,7 +43,8 @@ def joint_wasserstein(a: Sample, b: Sample, p: int = 2, *, rng: Seed = None) -> 
         raise InputError(f"p must be 1 or 2, but got {p!r}.")
     a, b, rng = *_matrices(a, b), np.random.default_rng(rng)
     if a.values.shape[1] == 1:
-        return _on_a_line(a, b, rng).wasserstein(int(p))
+        line = _on_a_line(a, b, rng)
+        return line.wasserstein(int(p)).scaled(line.samples[0].unit)
     halves = _halves(a, b, _FULL, rng)
     # Single precision does the sorting, and needs numbers of ordinary size.
     unit = max(float(halves.values.max()), -float(halves.values.min())) or 1.0
@@ -71,7 +71,8 @@ def joint_metrics(approx: Sample, reference: Sample, *, rng: Seed = None) -> dic
     approx, reference, rng = *_matrices(approx, reference), np.random.default_rng(rng)
     if approx.values.shape[1] == 1:
         line, varying = _on_a_line(approx, reference, rng), 1
-        unit = line.samples[1].scale or line.samples[0].scale or abs(float(reference.values[0, 0])) or 1.0
+        ours, theirs = line.samples
+        unit = theirs.scale or ours.scale or float(_between_constants(ours.values[0], theirs.origin / theirs.unit))
         distances = [line.wasserstein(p).scaled(1 / unit) for p in (1, 2)]
         variation = line.total_variation()
     else:
@@ -101,7 +102,7 @@ def _matrices(a: Sample, b: Sample) -> tuple[Sample, Sample]:
 
 
 def _on_a_line(a: Sample, b: Sample, rng: np.random.Generator) -> Distances:
-    first, second, _ = rank_both(a.with_values(a.values[:, 0]), b.with_values(b.values[:, 0]))
+    first, second = rank(a.with_values(a.values[:, 0]), b.with_values(b.values[:, 0]))
     return Distances(first, second, rng)
 
 
@@ -119,13 +120,16 @@ def _standardise(halves: Halves, reference: Sample) -> int:
     """Divide each column, in place, by its sd on the second side; gives the number of columns that vary."""
     values = halves.values
     ours, theirs = (np.where(np.ptp(side, axis=(0, 1)) > 0, side.std(axis=(0, 1)), 0) for side in values)
-    # Two constants that differ by more than a file's rounding count as one unit apart.
-    apart = np.abs(values[0, 0, 0] - values[1, 0, 0])
-    constants = np.where(apart > 1e-6 * np.abs(reference.values[0]), apart, np.inf)
+    constants = _between_constants(values[0, 0, 0] - values[1, 0, 0], reference.values[0])
     units = np.where(theirs > 0, theirs, np.where(ours > 0, ours, constants))
     values /= units
     np.clip(values, -1e12, 1e12, out=values)
     return int(np.isfinite(units).sum())
+
+
+def _between_constants(gap: Array, size: Array | float) -> Array:
+    """The unit for constant columns: those that differ by more than a file's rounding are one unit apart."""
+    return np.where(np.abs(gap) > 1e-6 * np.abs(size), np.abs(gap), np.inf)
 
 
 def _groups(halves: Halves, effort: _Effort) -> list[Transport]:
@@ -144,11 +148,12 @@ def _wassersteins(groups: list[Transport]) -> list[Estimate]:
         value = sum(cost.value for cost in costs)
         # Groups share their draws, so at worst their errors add. The factor allows for picking the best view.
         margin = 1.15 * halves.critical_value * sum(cost.error for cost in costs)
-        margin = margin if halves.size >= _FEWEST_DRAWS else np.inf
+        margin = margin if halves.size >= intervals.FEWEST_DRAWS else np.inf
         results.append(np.sqrt(np.maximum([value, value - margin, max(value, 0) + margin], 0)))
-    return [Estimate(*ends, kind="lower_bound", note=note) for ends in (np.minimum(*results), results[1])]  # type: ignore[misc]
+    bounds = np.minimum(*results), results[1]
+    return [Estimate(value, low, high, "lower_bound", note=note) for value, low, high in bounds]
 
 
 def _total_variation(groups: list[Transport], rng: np.random.Generator) -> Estimate:
     result = classifier_total_variation(groups, rng)
-    return result if groups[0].halves.size >= _FEWEST_DRAWS else replace(result, low=0.0, high=1.0)
+    return result if groups[0].halves.size >= intervals.FEWEST_DRAWS else replace(result, low=0.0, high=1.0)

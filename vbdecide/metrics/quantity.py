@@ -9,8 +9,8 @@ from vbdecide.core.sample import Sample
 from vbdecide.core.types import Seed
 from vbdecide.metrics import intervals
 from vbdecide.metrics.distances import Distances
-from vbdecide.metrics.ranked import Ranked, rank_both
-from vbdecide.metrics.tails import mass_above, ranked_tail_gaps, shift_threshold, value_at_risk
+from vbdecide.metrics.ranked import Ranked, rank
+from vbdecide.metrics.tails import judged_shift, mass_above, ranked_tail_gaps, value_at_risk
 
 _CREDIBLE = 0.95
 # What a normal's central 95% interval loses when the sd is too small by the share SHIFT / 2.
@@ -43,26 +43,25 @@ def quantity_metrics(
         Every gap is reference minus approximation. ``mean_error`` is approximation minus reference,
         and ``sd_ratio`` is approximation over reference.
     """
-    ours, theirs, origin = rank_both(approx, reference)
-    threshold = shift_threshold(theirs, origin)
+    ours, theirs = rank(approx, reference)
     distances = Distances(ours, theirs, np.random.default_rng(rng))
     tails = {
         f"{name}_{side}": gap
         for side in ("upper", "lower")
-        for name, gap in ranked_tail_gaps(ours, theirs, level, side == "upper", threshold).items()
+        for name, gap in ranked_tail_gaps(ours, theirs, level, side == "upper").items()
     }
     metrics = {
-        "wasserstein1": distances.wasserstein(1).judged(threshold),
-        "wasserstein2": distances.wasserstein(2).judged(threshold),
+        "wasserstein1": judged_shift(distances.wasserstein(1), theirs),
+        "wasserstein2": judged_shift(distances.wasserstein(2), theirs),
         "total_variation": distances.total_variation().judged(intervals.TOTAL_VARIATION_THRESHOLD),
         "tail_gap": tails["cvar_gap_upper" if upper else "cvar_gap_lower"],
         **tails,
-        "mean_error": intervals.difference(_mean(ours), _mean(theirs)).judged(threshold),
+        "mean_error": judged_shift(intervals.difference(_mean(ours), _mean(theirs)), theirs),
         "sd_ratio": _sd_ratio(ours, theirs).judged(intervals.SHIFT, centre=1),
         "coverage": _coverage(ours, theirs),
     }
     if cutoff is not None:
-        metrics["cutoff_gap"] = _cutoff_gap(ours, theirs, check_finite("cutoff", cutoff) - origin)
+        metrics["cutoff_gap"] = _cutoff_gap(ours, theirs, (check_finite("cutoff", cutoff) - ours.origin) / ours.unit)
     return metrics
 
 

@@ -17,17 +17,14 @@ RULE_OF_THREE = 3.0
 
 @dataclass(frozen=True, eq=False)
 class Ranked(Sample):
-    """A sample sorted by value, so that quantiles and tails are look-ups and slices."""
+    """A sample sorted by value, so that quantiles and tails are look-ups and slices.
 
-    @classmethod
-    def sorting(cls, sample: Sample, origin: float) -> Self:
-        """Sort ``sample`` and measure it from ``origin``, which keeps a tiny spread around a huge value accurate."""
-        # Weights below the rounding error of their sum would lend that error to far-out values.
-        order = sample.order[sample.weights[sample.order] > 1e-13 * sample.weights.max()]
-        values = sample.values[order].astype(float) - origin
-        if not np.isfinite(values[[0, -1]]).all():
-            raise InputError("The quantity is NaN or infinite in some draws; make it finite for every draw.")
-        return cls(values, sample.weights[order], sample.blocks[order], sample.effective_size)
+    Its values count ``unit`` from ``origin``. That keeps a tiny spread around a huge value accurate,
+    and squares within range.
+    """
+
+    origin: float
+    unit: float
 
     @cached_property
     def mirrored(self) -> Self:
@@ -90,7 +87,17 @@ class Ranked(Sample):
         return float(self.sd)
 
 
-def rank_both(approx: Sample, reference: Sample) -> tuple[Ranked, Ranked, float]:
-    """Both samples sorted and measured from the reference's median, and that median."""
-    origin = float(reference.quantile(0.5))
-    return Ranked.sorting(approx, origin), Ranked.sorting(reference, origin), origin
+def rank(*samples: Sample) -> list[Ranked]:
+    """The samples sorted, in one unit, and measured from the median of the last."""
+    # Weights below the rounding error of their sum would lend that error to far-out values.
+    orders = [side.order[side.weights[side.order] > 1e-13 * side.weights.max()] for side in samples]
+    ends = np.array([side.values[order[[0, -1]]] for side, order in zip(samples, orders, strict=True)], dtype=float)
+    if not np.isfinite(ends).all():
+        raise InputError("The quantity is NaN or infinite in some draws; make it finite for every draw.")
+    origin = float(samples[-1].quantile(0.5))
+    # Dividing by a power of two is exact, so ties stay ties.
+    unit = 2.0 ** (int(np.frexp(np.abs(ends - origin).max())[1]) - 1)
+    return [
+        Ranked((side.values[at] - origin) / unit, side.weights[at], side.blocks[at], side.effective_size, origin, unit)
+        for side, at in zip(samples, orders, strict=True)
+    ]

@@ -8,7 +8,7 @@ from vbdecide.core.errors import check_level
 from vbdecide.core.estimate import Estimate
 from vbdecide.core.sample import Sample
 from vbdecide.metrics import intervals
-from vbdecide.metrics.ranked import Ranked, rank_both
+from vbdecide.metrics.ranked import Ranked, rank
 
 _FEWEST_TAIL_DRAWS = 10
 _UNRESOLVED = "too few draws reach this tail"
@@ -21,8 +21,8 @@ def cvar(sample: Sample, level: float) -> Estimate:
     The upper limit is infinite where fewer than ten effective draws lie in that tail, or where the
     tail may have no mean.
     """
-    origin = float(sample.quantile(0.5))
-    result = _tail(Ranked.sorting(sample, origin), check_level("level", level))[1]
+    (ranked,) = rank(sample)
+    result, origin = _tail(ranked, check_level("level", level))[1].scaled(ranked.unit), ranked.origin
     return replace(result, value=result.value + origin, low=result.low + origin, high=result.high + origin)
 
 
@@ -42,29 +42,27 @@ def tail_gaps(approx: Sample, reference: Sample, *, level: float = 0.95, upper: 
         ``var_gap``, ``cvar_gap``, and ``exceedance_gap``: the gap in the probability of passing the
         approximation's VaR.
     """
-    ours, theirs, origin = rank_both(approx, reference)
-    return ranked_tail_gaps(ours, theirs, level, upper, shift_threshold(theirs, origin))
+    ours, theirs = rank(approx, reference)
+    return ranked_tail_gaps(ours, theirs, level, upper)
 
 
-def shift_threshold(reference: Ranked, origin: float) -> float:
-    """The threshold for a gap in the quantity's units; never so small that rounding exceeds it."""
-    return max(intervals.SHIFT * reference.scale, 4 * float(np.spacing(abs(origin))))
+def judged_shift(gap: Estimate, reference: Ranked) -> Estimate:
+    """A gap between ranked values, in the quantity's units and judged. Rounding alone never exceeds the threshold."""
+    threshold = max(intervals.SHIFT * reference.scale * reference.unit, 4 * float(np.spacing(abs(reference.origin))))
+    return gap.scaled(reference.unit).judged(threshold)
 
 
-def ranked_tail_gaps(
-    approx: Ranked, reference: Ranked, level: float, upper: bool, threshold: float
-) -> dict[str, Estimate]:
+def ranked_tail_gaps(approx: Ranked, reference: Ranked, level: float, upper: bool) -> dict[str, Estimate]:
     """:func:`tail_gaps` for samples that are sorted already."""
     check_level("level", level)
-    if not upper:
-        approx, reference = approx.mirrored, reference.mirrored
-    ours, theirs = _tail(approx, level), _tail(reference, level)
-    gaps = [intervals.difference(*pair) for pair in zip(theirs, ours, strict=True)]
-    var_gap, cvar_gap = (gap if upper else intervals.negated(gap) for gap in gaps)
-    exceedance = _exceedance_gap(approx, reference, ours[0])
+    ours, theirs = (approx, reference) if upper else (approx.mirrored, reference.mirrored)
+    promised = _tail(ours, level)
+    gaps = [intervals.difference(*pair) for pair in zip(_tail(theirs, level), promised, strict=True)]
+    var_gap, cvar_gap = (judged_shift(gap if upper else intervals.negated(gap), reference) for gap in gaps)
+    exceedance = _exceedance_gap(ours, theirs, promised[0])
     return {
-        "var_gap": var_gap.judged(threshold),
-        "cvar_gap": cvar_gap.judged(threshold),
+        "var_gap": var_gap,
+        "cvar_gap": cvar_gap,
         "exceedance_gap": exceedance.judged(intervals.probability_threshold(level)),
     }
 
@@ -120,6 +118,8 @@ def _between_order_statistics(sample: Ranked, level: float, size: float) -> Esti
     angle = np.arcsin(np.sqrt(level)) + np.array([-1, 1]) * intervals.Z / (2 * np.sqrt(size))
     lower, higher = np.sin(np.clip(angle, 0, np.pi / 2)) ** 2 + np.array([-0.5, 0.5]) / size
     low, value, high = sample.quantile(np.array([lower, level, higher]))
-    if (1 - higher) * size < 0.5:
-        return Estimate(value, low, np.inf, note=_UNRESOLVED)
-    return Estimate(value, low if lower * size >= 0.5 else -np.inf, high)
+    if lower * size < 0.5 or sample.effective_size < intervals.FEWEST_DRAWS:
+        low = -np.inf
+    if (1 - higher) * size < 0.5 or sample.effective_size < intervals.FEWEST_DRAWS:
+        high = np.inf
+    return Estimate(value, low, high, note=_UNRESOLVED if np.isinf(high - low) else None)
