@@ -1,9 +1,22 @@
 """Figures, tables and the HTML page, from finished results. ``docs/figures.md`` shows each."""
 
 from vbdecide.plots.files import save
+from vbdecide.plots.joint import contours
 from vbdecide.plots.maps import metric_map
 from vbdecide.plots.page import save_html
+from vbdecide.plots.regrets import regret_across, regret_against
 from vbdecide.plots.summary import overview
+from vbdecide.plots.tail_gaps import tails
 from vbdecide.plots.unit_regrets import units
 
-__all__ = ["metric_map", "overview", "save", "save_html", "units"]
+__all__ = [
+    "contours",
+    "metric_map",
+    "overview",
+    "regret_across",
+    "regret_against",
+    "save",
+    "save_html",
+    "tails",
+    "units",
+]

@@ -9,6 +9,7 @@ import matplotlib as mpl
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 
 from vbdecide.core.errors import InputError
 
@@ -18,6 +19,7 @@ INK, ACCENT, GREY, PALE = "#000000", "#D55E00", "#6b6b6b", "#e4e4e4"
 # Light, middle and dark, so that they keep their order in greyscale.
 VERDICT_COLOURS = {"safe": "#d3e7f5", "undetermined": "#e9b23c", "affected": "#8f2d00"}
 REFERENCE: dict[str, Any] = {"color": INK, "linestyle": "-", "marker": "o"}
+TOLERANCE: dict[str, Any] = {"color": GREY, "linestyle": ":", "linewidth": 1}
 # Okabe and Ito's colours. Dashes and markers repeat what colour says, for greyscale.
 _COLOURS = (ACCENT, "#0072B2", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", GREY)
 _DASHES = ((0, (4, 1.5)), (0, (1, 1)), (0, (5, 1.2, 1, 1.2)), (0, (2, 2.5)), (0, (8, 1.5)))
@@ -72,9 +74,11 @@ class Canvas:
         if not self.own:
             self.panels[0].legend(handles, labels, fontsize="small")
             return
-        widest = 0.6 + 0.062 * max(len(line) for label in labels for line in label.split("\n"))
-        rows = -(-len(labels) // max(1, int(self.figure.get_figwidth() / widest)))
-        self.figure.legend(handles, labels, loc="outside lower center", ncols=-(-len(labels) // rows))
+        for rows in range(1, len(labels) + 1):
+            legend = self.figure.legend(handles, labels, loc="outside lower center", ncols=-(-len(labels) // rows))
+            if legend.get_window_extent().width < 0.98 * self.figure.bbox.width or rows == len(labels):
+                break
+            legend.remove()
         self.figure.set_figheight(self.figure.get_figheight() + 0.17 * rows)
 
 
@@ -109,6 +113,11 @@ def stroke(style: dict[str, Any]) -> dict[str, Any]:
 def dots(style: dict[str, Any]) -> dict[str, Any]:
     """A style as markers without a line."""
     return style | {"linestyle": ""}
+
+
+def keys(styles: Sequence[tuple[dict[str, Any], str]]) -> list[tuple[Line2D, str]]:
+    """Legend entries for styles and their names."""
+    return [(Line2D([], [], **style), name) for style, name in styles]
 
 
 def expect(result: Any, *kinds: type) -> None:

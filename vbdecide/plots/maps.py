@@ -66,7 +66,7 @@ def _draw_cells(panel: Axes, rows: list[list[tuple[Estimate | None, str | None]]
                 panel.text(x, y, "unknown", va="center", fontsize="small", **look)
                 continue
             value = str(found).partition(" [")[0]
-            interval = "exact" if found.kind == "exact" else f"{found.low:.3g} to {found.high:.3g}"
+            interval = "" if found.low == found.high else f"{found.low:.3g} to {found.high:.3g}"
             panel.text(x, y - 0.02, value, va="baseline", weight="bold" if x == 0 else "normal", **look)
             panel.text(x, y + 0.1, interval, va="top", fontsize="x-small", **look)
     panel.axvline(0.5, color="white", linewidth=5)

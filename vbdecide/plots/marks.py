@@ -2,7 +2,7 @@
 
 import math
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from matplotlib.axis import Axis
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from vbdecide.core.estimate import Estimate
-from vbdecide.plots.canvas import GREY
+from vbdecide.plots.canvas import GREY, PALE, dots, series
 
 LOSS_UNITS = "loss units"
 
@@ -32,11 +32,23 @@ def label_axis(axis: Axis, text: str, width: int = 34) -> None:
     power = math.floor(math.log10(max(abs(low - origin), abs(high - origin))))
     unit = 1.0 if -3 <= power <= 4 else 10.0**power
     shift = f"{'minus' if origin > 0 else 'plus'} {abs(origin):,.15g}" if origin else ""
-    changes = ", ".join(filter(None, [shift, "" if unit == 1 else f"in steps of 1e{power}"]))
+    changes = ", ".join(filter(None, [shift, "" if unit == 1 else f"in units of 1e{power}"]))
     axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
     digits = 1 - math.floor(math.log10(span / unit / 5))
     axis.set_major_formatter(FuncFormatter(lambda x, _: number(round((x - origin) / unit, digits) + 0.0)))
     axis.set_label_text(fold(text, width, 3) + (f"\n{changes}" if changes else ""))
+
+
+def label_regret_axis(panel: Axes, text: str, values: Any, small: float) -> None:
+    """Make the vertical axis logarithmic above about ``small``, and linear through zero below."""
+    finite = np.asarray(values, dtype=float)
+    finite = finite[np.isfinite(finite)]
+    top = float(finite.max(initial=0))
+    knee = 10.0 ** math.floor(math.log10(small if 0 < small < math.inf else top / 100 or 1))
+    panel.set_yscale("symlog", linthresh=knee, linscale=0.6)
+    panel.set_ylim(min(1.5 * finite.min(initial=0), -0.2 * knee), 1.6 * max(top, knee))
+    panel.yaxis.set_major_formatter(FuncFormatter(number))
+    panel.set_ylabel(fold(text, 34))
 
 
 def number(value: float, _position: object = None) -> str:
@@ -72,3 +84,18 @@ def limits(values: Any, margin: float = 0.06) -> tuple[float, float]:
 def ends(estimates: Sequence[Estimate]) -> list[float]:
     """Each value and both ends of its interval."""
     return [end for found in estimates for end in (found.low, found.value, found.high)]
+
+
+def draw_rows(
+    panel: Axes, rows: Sequence[str], found: Mapping[int, Mapping[str, Estimate]], in_view: Sequence[float] = ()
+) -> None:
+    """Named rows, each with a point and an interval for every series that has one there."""
+    for place, (index, estimates) in enumerate(found.items()):
+        if shown := list(estimates.values()):
+            at = np.array([rows.index(row) for row in estimates]) + (place - (len(found) - 1) / 2) * 0.7 / len(found)
+            panel.errorbar([e.value for e in shown], at, xerr=whiskers(shown), **dots(series(index)), elinewidth=0.9)
+    panel.axvline(0, color=GREY, linewidth=0.6, zorder=1)
+    panel.set_yticks(range(len(rows)), rows)
+    panel.hlines(np.arange(1, len(rows)) - 0.5, 0, 1, transform=panel.get_yaxis_transform(), color=PALE, linewidth=0.6)
+    view = [0, *in_view, *(end for estimates in found.values() for end in ends(list(estimates.values())))]
+    panel.set(xlim=limits(view), ylim=(len(rows) - 0.5, -0.5))

@@ -47,7 +47,7 @@ def draw_posteriors(panel: Axes, approx: Array, reference: Array) -> None:
             panel.plot(*density(side), **stroke(style))
         name = "Density"
     panel.set_xlim(low, high)
-    panel.set_ylim(bottom=0)
+    panel.set_ylim(0, 1.06 * panel.dataLim.y1)
     label_axis(panel.yaxis, name)
 
 
@@ -55,7 +55,7 @@ def density(quantiles: Array) -> tuple[Any, Any]:
     """The slope of the distribution function, lightly smoothed. It ends where the draws do, as at a boundary."""
     edges = np.linspace(*_bulk(quantiles), 161)
     slopes = np.diff(np.interp(edges, quantiles, levels_of(quantiles))) / np.diff(edges)
-    return (edges[1:] + edges[:-1]) / 2, gaussian_filter1d(slopes, 3.5, mode="reflect")
+    return (edges[1:] + edges[:-1]) / 2, gaussian_filter1d(slopes, 5, mode="reflect")
 
 
 def _bulk(quantiles: Array) -> tuple[float, float]:

@@ -5,16 +5,28 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.lines import Line2D
 
 from vbdecide.evaluation import wording
 from vbdecide.evaluation.report import Report
-from vbdecide.plots.canvas import ACCENT, DOUBLE, GREY, PALE, REFERENCE, dots, drawing, expect, series, stroke
+from vbdecide.plots.canvas import (
+    ACCENT,
+    DOUBLE,
+    GREY,
+    PALE,
+    REFERENCE,
+    TOLERANCE,
+    dots,
+    drawing,
+    expect,
+    keys,
+    series,
+    stroke,
+)
 from vbdecide.plots.marks import LOSS_UNITS, ends, fold, label_axis, limits, note, whiskers
 from vbdecide.plots.posteriors import draw_posteriors
 from vbdecide.plots.unit_regrets import shown_unit
 
-_TOLERANCE: dict[str, Any] = {"color": GREY, "linestyle": ":", "linewidth": 1}
+_REGRET: dict[str, Any] = {"color": ACCENT, "alpha": 0.35, "linewidth": 4, "solid_capstyle": "butt"}
 
 
 def overview(report: Report, axes: Any = None, *, quantity: str | None = None, unit: str = LOSS_UNITS) -> Figure:
@@ -31,14 +43,14 @@ def overview(report: Report, axes: Any = None, *, quantity: str | None = None, u
     """
     expect(report, Report)
     headline = [fold(line, 108) for line in wording.sentences(report)[: 2 if report.curves else 1]]
-    height = (2.5 if report.curves else 1.4) + 0.15 * "\n".join(headline).count("\n")
+    height = (2.5 if report.curves else 1.0) + 0.15 * "\n".join(headline).count("\n")
     with drawing(axes, (DOUBLE, height), columns=3, width_ratios=[1, 1, 0.85]) as canvas:
         canvas.headline("\n".join(headline))
         posteriors, risks, causes = canvas.panels
         if not report.curves:
             for panel in canvas.panels:
                 panel.set_axis_off()
-            note(posteriors, f"There is no reference to draw. {report.reason}", 105 if canvas.own else 30)
+            note(posteriors, report.reason or "", 105 if canvas.own else 30)
             posteriors.texts[-1].set_in_layout(False)
             return canvas.figure
         curves = report.curves
@@ -50,8 +62,8 @@ def overview(report: Report, axes: Any = None, *, quantity: str | None = None, u
         risks.set_title("Cost of each action")
         _draw_causes(causes, report, unit)
         causes.set_title("Cause of the regret")
-        entries = [(REFERENCE, "Reference and its action"), (series(0), "Approximation and its action")]
-        canvas.legend([(Line2D([], [], **style), name) for style, name in [*entries, (_TOLERANCE, "Tolerance")]])
+        sides = [(REFERENCE, "Reference, its action"), (series(0), "Approximation, its action")]
+        canvas.legend(keys([*sides, (_REGRET, "Regret"), (TOLERANCE, "Tolerance")]))
         return canvas.figure
 
 
@@ -77,19 +89,17 @@ def _draw_risks(panel: Axes, report: Report, unit: str) -> None:
     view = limits([*reference, *approx, *needed], 0.08)
     if result.regret.value != 0 and np.isfinite(reference[chosen]):
         at, error = actions[chosen] - nudge, {"xerr" if listed else "yerr": whiskers([result.regret])}
-        panel.plot(*oriented([at, at], [0, reference[chosen]]), color=ACCENT, alpha=0.35, linewidth=4, zorder=1,
-                   solid_capstyle="butt", label=f"Regret {result.regret.value:.3g}")  # fmt: skip
+        panel.plot(*oriented([at, at], [0, reference[chosen]]), **_REGRET, zorder=1)
         panel.errorbar(*oriented(at, reference[chosen]), **error, color=ACCENT, linewidth=0.9, capsize=2, zorder=5)
-        panel.legend(loc="best" if listed else "upper center", handlelength=1, borderaxespad=0)
-    (panel.axvline if listed else panel.axhline)(result.tolerance, **_TOLERANCE)
+    (panel.axvline if listed else panel.axhline)(result.tolerance, **TOLERANCE)
     if listed:
         panel.set_yticks(actions, [fold(label, 16, 2 if len(actions) < 6 else 1) for label in curves["labels"]])
-        panel.set(xlim=view, ylim=(len(actions) - 0.5, -1.1 - 0.08 * len(actions)))
+        panel.set(xlim=view, ylim=(len(actions) - 0.5, -0.5))
     else:
         # A steep loss would flatten the part between the two actions.
         top = min(view[1], 6 * max(limits(needed, 0)[1], abs(np.nan_to_num(approx[best]))))
         bottom = min(np.nanmin([*reference, *approx, 0]), 0)
-        panel.set(xlim=limits(actions, 0.04), ylim=limits([bottom, top + 0.15 * (top - bottom)]))
+        panel.set(xlim=limits(actions, 0.04), ylim=limits([bottom, top]))
         path = "Share of the way from the reference's action to the approximation's"
         label_axis(panel.xaxis, path if curves["axis"] == "path" else "Action")
     label_axis(panel.xaxis if listed else panel.yaxis, f"Extra risk ({unit})", 26)
@@ -99,7 +109,9 @@ def _draw_causes(panel: Axes, report: Report, unit: str) -> None:
     regret = report.regret
     if report.reference["failures"]:
         return note(panel, "The reference failed its checks, so no cause is given.", 26)
-    if regret.value <= 0 or not regret.low > 0:
+    if regret.value < 0:
+        return note(panel, "The action seems cheaper only because it risks a constraint.", 26)
+    if not regret.low > 0:
         return note(panel, "There is no regret beyond Monte Carlo noise, so nothing to explain.", 26)
     if not report.attribution:
         return note(panel, "The regret could not be split into causes; see the report's notes.", 26)
@@ -112,5 +124,5 @@ def _draw_causes(panel: Axes, report: Report, unit: str) -> None:
     panel.axvline(0, color=GREY, linewidth=0.6)
     low, high = min(0, *shares), max(shares)
     panel.set(xlim=(1.05 * low, high + 0.4 * (high - low)), ylim=(len(parts) - 0.5, -0.5))
-    label_axis(panel.xaxis, f"{'Regret' if report.units is None else 'Total regret'} ({unit})", 24)
+    label_axis(panel.xaxis, f"{'Regret' if report.units is None else 'Total'} ({unit})", 24)
     panel.locator_params(axis="x", nbins=3)

@@ -1,0 +1,157 @@
+"""Two parameters at once, with the line across which the decision changes."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from vbdecide.core.draws import Draws
+from vbdecide.core.errors import InputError
+from vbdecide.core.sample import Sample
+from vbdecide.core.types import Array, Seed
+from vbdecide.decisions.actions import Choices, Interval, TopK
+from vbdecide.decisions.decision import Decision
+from vbdecide.decisions.losses import Squared
+from vbdecide.decisions.view import View, gather
+from vbdecide.evaluation.pairing import pair
+from vbdecide.interop.objects import as_draws
+from vbdecide.plots.canvas import GREY, PALE, REFERENCE, SINGLE, drawing, expect, keys, series, stroke
+from vbdecide.plots.marks import fold, label_axis, limits
+from vbdecide.references.reference import Reference
+
+_MOST_POINTS = 4000
+_GRID = 200
+_MOST_RIVALS = 100
+_OUTSIDE = [0.05, 0.5]
+
+
+def contours(
+    approximations: Any,
+    reference: Any,
+    x: str,
+    y: str,
+    axes: Any = None,
+    *,
+    decision: Decision | None = None,
+    labels: tuple[str, str] | None = None,
+    rng: Seed = 0,
+) -> Figure:
+    """The regions that hold 50% and 95% of each posterior of two quantities, and a decision's boundary.
+
+    Parameters
+    ----------
+    approximations
+        A fit or draws, or a dict of them by name.
+    reference
+        A :class:`vbdecide.Reference` or draws.
+    x, y
+        Expressions. With a decision, each must be one element, such as ``"theta[0]"``.
+    decision
+        If its action is a guess at the quantity, a thin line for each posterior shows where the quantity equals
+        that posterior's action. Otherwise one line shows where the reference's action stops being the best in
+        hindsight. Other parameters that it reads are held at their reference means.
+    labels
+        Names for the two axes, with units.
+    rng
+        For drawing from fits; fixed by default, so that a figure is the same each time.
+    """
+    import seaborn as sns
+
+    generator = np.random.default_rng(rng)
+    several = isinstance(approximations, dict) and not any(
+        isinstance(value, np.ndarray | list) for value in approximations.values()
+    )
+    named = approximations if several else {"approximation": approximations}
+    truth = reference.draws if isinstance(reference, Reference) else as_draws(reference, rng=generator)
+    sides = [truth, *(as_draws(fit, rng=generator) for fit in named.values())]
+    styles = [REFERENCE, *map(series, range(len(named)))]
+    readers = [Decision(Squared(), of=text) for text in (x, y)]
+    if decision is not None:
+        expect(decision, Decision)
+    for reader in filter(None, [*readers, decision]):
+        sides[1:] = [pair(truth, side, reader)[1] for side in sides[1:]]
+    clouds = [_cloud(side, readers) for side in sides]
+    with drawing(axes, (SINGLE, 2.9)) as canvas:
+        (panel,) = canvas.panels
+        for (points, weights), style in zip(clouds, styles, strict=True):
+            look = {"colors": style["color"], "linestyles": [style["linestyle"]], "linewidths": [0.8, 1.3]}
+            shape: dict[str, Any] = {"x": points[0], "y": points[1], "weights": weights, "ax": panel, "gridsize": 70}
+            if np.ptp(points, axis=1).min() == 0 or abs(np.corrcoef(points)[0, 1]) > 1 - 1e-9:
+                panel.plot(*points[:, :300], ".", color=style["color"], markersize=2)
+                continue
+            if style is REFERENCE:
+                sns.kdeplot(**shape, levels=[_OUTSIDE[0], 1], fill=True, colors=[PALE], cmap=None, cut=1)
+            sns.kdeplot(**shape, levels=_OUTSIDE, cmap=None, cut=1, **look)
+        extents = np.array([[Sample.of(v).quantile(np.array([0.003, 0.997])) for v in points] for points, _ in clouds])
+        panel.set(xlim=limits(extents[:, 0]), ylim=limits(extents[:, 1]))
+        entries = [
+            (stroke(style), fold(name, 24, 1)) for style, name in zip(styles, ["reference", *named], strict=True)
+        ]
+        if decision is not None:
+            entries.append(({"color": GREY, "linewidth": 0.8}, _draw_boundary(panel, decision, sides, readers, styles)))
+        for axis, text in zip((panel.xaxis, panel.yaxis), labels or (x, y), strict=True):
+            label_axis(axis, text, 42)
+        canvas.legend(keys(entries))
+        return canvas.figure
+
+
+def _cloud(draws: Draws, readers: list[Decision]) -> tuple[Array, Array]:
+    kept = draws.thinned(_MOST_POINTS)
+    values = [reader.quantity(kept) for reader in readers]
+    for reader, found in zip(readers, values, strict=True):
+        if found.ndim > 1:
+            raise InputError(f"{reader.quantity_name} is a vector; choose one element for each axis.")
+    return np.array(values), kept.weights
+
+
+def _draw_boundary(
+    panel: Axes, decision: Decision, sides: list[Draws], readers: list[Decision], styles: list[dict[str, Any]]
+) -> str:
+    """Draw the lines, and say what they are."""
+    problem = decision.problem(sides[0])
+    grid = np.meshgrid(np.linspace(*panel.get_xlim(), _GRID), np.linspace(*panel.get_ylim(), _GRID))
+    quantity = _quantity_on(grid, decision, sides[0], readers)
+
+    def zero_line(values: Array, style: dict[str, Any]) -> None:
+        if np.nanmin(values) < 0 < np.nanmax(values):
+            look = {"colors": style["color"], "linestyles": [style["linestyle"]], "linewidths": 0.8}
+            panel.contour(*grid, values.reshape(grid[0].shape), [0], **look)
+
+    if problem.loss.estimates and quantity.ndim == 1:
+        for side, style in zip(sides, styles, strict=True):
+            zero_line(quantity - decision.problem(side).solve(), style)
+        return "where each action lies"
+    best, actions = problem.solve(), problem.actions
+    if isinstance(actions, TopK):
+        rivals = actions.swaps(best)
+    elif isinstance(actions, Choices):
+        rivals = [action for action in actions.values if action is not best]
+    else:
+        kind = "numbers" if isinstance(actions, Interval) else "vectors"
+        raise InputError(f"This loss has no boundary to draw, as its actions are {kind}; list them or leave it out.")
+    if not 0 < len(rivals) <= _MOST_RIVALS:
+        raise InputError(f"A boundary needs from 1 to {_MOST_RIVALS} rival actions; leave the decision out.")
+    others = np.min([problem.losses(rival, quantity) for rival in rivals], axis=0)
+    zero_line(problem.losses(best, quantity) - others, {"color": GREY, "linestyle": "-"})
+    return "decision boundary"
+
+
+def _quantity_on(grid: Any, decision: Decision, truth: Draws, readers: list[Decision]) -> Array:
+    view = View(truth)
+    decision.quantity(view)
+    matrix = np.tile(truth.weights @ gather(truth, view.used), (grid[0].size, 1))
+    columns = [(name, int(at)) for name, positions in view.used.items() for at in positions]
+    for reader, values in zip(readers, grid, strict=True):
+        own = View(truth)
+        plotted = reader.quantity(own)
+        # Matching by value also finds a coefficient that the decision reads under another name.
+        same = [i for i, (name, at) in enumerate(columns) if np.array_equal(view.take(name, np.array(at)), plotted)]
+        if not same and not np.array_equal(gather(truth, own.used), plotted[:, None]):
+            raise InputError(f"A boundary needs single elements on the axes, not {reader.quantity_name}; drop one.")
+        matrix[:, same] = values.reshape(-1, 1)
+    if not np.ptp(matrix, axis=0).any():
+        raise InputError(f"{decision.quantity_name} reads neither axis, so it has no boundary there; choose others.")
+    stand_in = View(truth, (view.used, matrix))
+    with np.errstate(all="ignore"):
+        return decision.quantity(stand_in) if decision.of is None else np.asarray(decision.of(stand_in), dtype=float)

@@ -1,0 +1,163 @@
+"""Regret against distances, and across a family of decisions."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from vbdecide.core.errors import InputError, unknown
+from vbdecide.evaluation.compare import Comparison
+from vbdecide.evaluation.report import Report
+from vbdecide.evaluation.wording import METRIC_NAMES
+from vbdecide.plots.canvas import DOUBLE, GREY, SINGLE, TOLERANCE, dots, drawing, expect, keys, series
+from vbdecide.plots.marks import LOSS_UNITS, ends, fold, label_axis, label_regret_axis, limits, note, number, whiskers
+from vbdecide.plots.selection import doubt, judged_reports
+from vbdecide.plots.unit_regrets import shown_unit
+
+_DISTANCES = {
+    "elbo_gap": "ELBO gap (nats)",
+    "wasserstein1": "Wasserstein-1 (quantity's units)",
+    "wasserstein2": "Wasserstein-2 (quantity's units)",
+    "total_variation": "Total variation (probability)",
+    "tail_gap": "Tail gap (quantity's units)",
+    "khat": "Pareto k-hat",
+}
+_BOUND: dict[str, Any] = {"marker": "_", "markersize": 9, "markeredgewidth": 1.3, "linestyle": ""}
+
+
+def regret_against(
+    comparison: Comparison,
+    axes: Any = None,
+    *,
+    decision: str | None = None,
+    metrics: Sequence[str] = ("elbo_gap", "wasserstein1", "total_variation"),
+    unit: str = LOSS_UNITS,
+) -> Figure:
+    """Each approximation's regret against its distances, with the bound on regret that each distance gives.
+
+    ``axes`` holds one matplotlib axes for each of ``metrics``. With many units, each approximation is shown at
+    its worst served unit, as that is what its metrics and bounds describe.
+    """
+    reports = judged_reports(comparison, decision)
+    metrics = [metrics] if isinstance(metrics, str) else metrics
+    if odd := [name for name in metrics or [""] if name not in _DISTANCES]:
+        raise unknown("metric", odd[0], _DISTANCES)
+    results = [shown_unit(report) for report in reports.values()]
+    tolerances = [result.tolerance for result in results]
+    bounds = [b.value for report in reports.values() for b in report.bounds.values() if b.metric in metrics]
+    view = [*tolerances, *bounds, *ends([result.regret for result in results])]
+    first = next(iter(reports.values()))
+    with drawing(axes, (DOUBLE if len(metrics) > 1 else SINGLE, 2.4), columns=len(metrics), sharey=True) as canvas:
+        canvas.headline(fold(first.decision["name"], 105 if len(metrics) > 1 else 50) + doubt(reports.values()))
+        for panel, metric in zip(canvas.panels, metrics, strict=True):
+            whose = "Regret" if first.units is None else "Worst unit's regret"
+            label_regret_axis(panel, f"{whose} ({unit})", view, min(tolerances) / 3)
+            _draw_against(panel, list(reports.values()), metric)
+            if canvas.own:
+                panel.label_outer()
+        named = [(dots(series(index)), fold(name, 30, 1)) for index, name in enumerate(reports)]
+        bounded = [(_BOUND | {"color": GREY}, "Upper bound")] * bool(bounds)
+        canvas.legend(keys([*named, *bounded, (TOLERANCE, "Tolerance")]))
+        return canvas.figure
+
+
+def _draw_against(panel: Axes, reports: list[Report], metric: str) -> None:
+    known = {
+        index: report
+        for index, report in enumerate(reports)
+        if metric in report.metrics and np.isfinite(report.metrics[metric].value)
+    }
+    if not known:
+        note(panel, f"The {METRIC_NAMES[metric]} is not known for these approximations.")
+        panel.set_axis_on()
+        panel.set_xticks([])
+        return
+    for index, report in known.items():
+        found, result, style = report.metrics[metric], shown_unit(report), series(index)
+        errors = whiskers([result.regret]), whiskers([found])
+        panel.errorbar(found.value, result.regret.value, *errors, **dots(style), elinewidth=0.9, zorder=3)
+        if bounds := [bound.value for bound in report.bounds.values() if bound.metric == metric]:
+            panel.plot(found.value, min(bounds), **_BOUND, color=style["color"])
+            panel.vlines(found.value, result.regret.value, min(bounds), color=style["color"], linewidth=0.4, alpha=0.5)
+    tolerances = [shown_unit(report).tolerance for report in known.values()]
+    # Each unit has its own tolerance, so those differ by more than noise only where the worst unit does.
+    for tolerance in tolerances if np.ptp(tolerances) > 0.2 * max(tolerances) else [np.median(tolerances)]:
+        panel.axhline(tolerance, **TOLERANCE)
+    panel.set_xlim(limits([0, *ends([report.metrics[metric] for report in known.values()])]))
+    label_axis(panel.xaxis, _DISTANCES[metric])
+
+
+def regret_across(
+    results: Comparison | Mapping[Any, Comparison],
+    axes: Any = None,
+    *,
+    decision: str | None = None,
+    label: str = "Decision",
+    relative: bool = True,
+    unit: str = LOSS_UNITS,
+) -> Figure:
+    """Each approximation's regret along a loss parameter, such as the level or the cost ratio.
+
+    Parameters
+    ----------
+    results
+        A comparison over a mapping of decisions, such as ``{level: Decision(Quantile(level), ...)}``; they are
+        spaced evenly in the order given. Or a mapping from settings, such as sample sizes, to comparisons.
+    decision
+        For such a mapping, which decision of each comparison to show.
+    label
+        The name of the parameter.
+    relative
+        Give regret as a percentage of the value of perfect information, if every report has that; else in ``unit``.
+    """
+    if isinstance(results, Mapping) and results:
+        steps = {str(setting): judged_reports(found, decision) for setting, found in results.items()}
+    else:
+        expect(results, Comparison)
+        assert isinstance(results, Comparison)
+        steps = {name: judged_reports(results, name) for name in results.decisions}
+    names = list(next(iter(steps.values())))
+    if any(set(step) != set(names) for step in steps.values()):
+        raise InputError("The comparisons name different approximations; give each the same ones.")
+    every = [report for step in steps.values() for report in step.values()]
+    relative = relative and all(report.share_of_evpi is not None for report in every)
+
+    def factor(report: Report) -> float:
+        return 100 / report.evpi.value if relative else 1.0
+
+    at = np.arange(len(steps))
+    regrets = {name: [step[name].regret.scaled(factor(step[name])) for step in steps.values()] for name in names}
+    tolerances = [np.median([r.tolerance * factor(r) for r in step.values()]) for step in steps.values()]
+    with drawing(axes, (SINGLE, 2.5)) as canvas:
+        (panel,) = canvas.panels
+        entries = []
+        for index, (name, found) in enumerate(regrets.items()):
+            nudge = (index - (len(names) - 1) / 2) * 0.25 / len(names)
+            panel.errorbar(at + nudge, [e.value for e in found], whiskers(found), **series(index), elinewidth=0.8)
+            entries.append((series(index), fold(name, 30, 1)))
+        panel.stairs(tolerances, np.arange(len(steps) + 1) - 0.5, baseline=None, **TOLERANCE)
+        view = [*tolerances, *(end for found in regrets.values() for end in ends(found))]
+        text = "Regret (% of the value of perfect information)" if relative else f"Regret ({unit})"
+        label_regret_axis(panel, text, view, min(tolerances) / 3)
+        _name_steps(panel, list(steps))
+        panel.set_xlabel(fold(label, 48))
+        panel.set_title(doubt(every).strip())
+        canvas.legend(keys([*entries, (TOLERANCE, "Tolerance")]))
+        return canvas.figure
+
+
+def _name_steps(panel: Axes, names: list[str]) -> None:
+    def short(name: str) -> str:
+        try:
+            return number(float(name))
+        except ValueError:
+            return fold(name, 24, 1)
+
+    every = -(-len(names) // 14)
+    shown = [short(name) for name in names[::every]]
+    crowded = (max(map(len, shown)) + 1) * len(shown) > 48
+    slanted: dict[str, Any] = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"} if crowded else {}
+    panel.set_xticks(range(0, len(names), every), shown, **slanted)
+    panel.set_xlim(-0.5, len(names) - 0.5)
