@@ -1,5 +1,6 @@
 """Line up two sets of draws, element by element."""
 
+import re
 from collections.abc import Iterable
 
 import numpy as np
@@ -39,6 +40,11 @@ def _mismatch(name: str, one: Draws, other: Draws) -> str | None:
         return (
             f"Variable {name!r} has shape {shapes[0]} in one set of draws and {shapes[1]} in the other; "
             "pass fits of the same model."
+        )
+    if one.index_base != other.index_base and re.search(r"[\[,]\d+[,\]]", name):
+        return (
+            f"{name} is ambiguous, as one set of draws counts from 0 and the other from 1; "
+            "choose one with vb.read(..., index_base=1) or --index-base 1."
         )
     for own, wanted in zip(one.coords.get(name, ()), other.coords.get(name, ()), strict=False):
         if own and wanted and (odd := set(map(str, own)) ^ set(map(str, wanted))):
