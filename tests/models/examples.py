@@ -35,6 +35,7 @@ EXACT = {
     "mixture": lambda: vb.models.gaussian_mixture([1, 3], [[0, 0], [3, 1]], [np.eye(2), [[1, 0.5], [0.5, 2]]]),
     "schools": vb.models.eight_schools,
     "hierarchy": lambda: vb.models.normal_hierarchy([1, 9, -7, 20, 4], 1.0, centered=True),
+    "latent": lambda: vb.models.linear_latent([[1, 0.5], [0, 2], [1, 1]], 0.7, [1, 2, 3]).posterior([0, 1, 5]),
     "conjugate": lambda: vb.models.linear_regression("real ~ x + w", table()),
     "known noise": lambda: vb.models.linear_regression("real ~ x + w", table(), noise_sd=0.8, prior_cov=0.1),
     "plain": _glm("real ~ x * w + offset(exposure)"),
@@ -54,7 +55,11 @@ REGRESSIONS = {
     "poisson": _glm("count ~ x + C(h) + (1 | g)", "poisson", offset="log(exposure)"),
     "negative binomial": _glm("count ~ x + offset(log(exposure)) + (1 | g)", "negative_binomial"),
 }
-ALL = EXACT | REGRESSIONS | {"schools, centred": lambda: vb.models.eight_schools(centered=True)}
+OTHERS = {
+    "schools, centred": lambda: vb.models.eight_schools(centered=True),
+    "clusters": lambda: vb.models.bayesian_mixture(table()[["x", "w"]], 3),
+}
+ALL = EXACT | REGRESSIONS | OTHERS
 
 
 def nearby(model, n, spread=0.2):

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from scipy import special, stats
 
 import vbdecide as vb
-from tests.models.examples import REGRESSIONS, nearby, table
+from tests.models.examples import ALL, nearby, table
 from vbdecide.models import counts, priors
 
 CASES = {
@@ -119,9 +119,9 @@ def test_negative_binomial_tends_to_poisson():
     assert model.logp_and_grad(z)[1][0, 2] == pytest.approx(-0.4, abs=1e-7)
 
 
-@pytest.mark.parametrize("name", ["crossed", "bernoulli", "negative binomial"])
+@pytest.mark.parametrize("name", ["crossed", "bernoulli", "negative binomial", "clusters"])
 def test_minibatches_and_bootstraps_are_unbiased(name):
-    model, rng = REGRESSIONS[name](), np.random.default_rng(0)
+    model, rng = ALL[name](), np.random.default_rng(0)
     z = nearby(model, 1)
     for subset in (lambda: model.minibatch(rng, 30), lambda: model.resampled(rng)):
         found = np.array([np.append(*subset().logp_and_grad(z)) for _ in range(300)])

@@ -1,9 +1,23 @@
 """Models: the user's own, and built-in ones."""
 
 from vbdecide.models import priors
+from vbdecide.models.clustering import bayesian_mixture
 from vbdecide.models.conjugate import linear_regression
 from vbdecide.models.gaussians import gaussian, gaussian_mixture
 from vbdecide.models.generalised import glm
 from vbdecide.models.hierarchy import eight_schools, normal_hierarchy
+from vbdecide.models.latent import LatentModel, linear_latent, ppca
 
-__all__ = ["eight_schools", "gaussian", "gaussian_mixture", "glm", "linear_regression", "normal_hierarchy", "priors"]
+__all__ = [
+    "LatentModel",
+    "bayesian_mixture",
+    "eight_schools",
+    "gaussian",
+    "gaussian_mixture",
+    "glm",
+    "linear_latent",
+    "linear_regression",
+    "normal_hierarchy",
+    "ppca",
+    "priors",
+]

@@ -1,12 +1,13 @@
 """What the built-in models share: one fused routine for the density and its gradient."""
 
+import copy
 from abc import abstractmethod
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
-from vbdecide.core.errors import InputError
+from vbdecide.core.errors import InputError, check_count
 from vbdecide.core.types import Array, Values
 from vbdecide.models.constraints import Constraint
 from vbdecide.models.model import Model
@@ -55,6 +56,31 @@ class BuiltinModel(Model):
     def logp_and_grad(self, z: Array) -> tuple[Array, Array]:
         grad = np.zeros(z.shape)
         return self._evaluate_rows(z, grad), grad
+
+
+class RowModel(BuiltinModel):
+    """A built-in model whose log likelihood is ``_weight`` times a sum over rows."""
+
+    n_rows: int
+    _weight = 1.0
+
+    @abstractmethod
+    def _keep_rows(self, index: Array) -> None:
+        """Replace this copy's data with the chosen rows."""
+
+    def _on_rows(self, index: Array, weight: float) -> Self:
+        other = copy.copy(self)
+        other._keep_rows(index)
+        other.n_rows, other._weight, other.log_density = len(index), weight, other._constrained_density
+        return other
+
+    def minibatch(self, rng: np.random.Generator, size: int) -> Self:
+        if check_count("size", size) >= self.n_rows:
+            return self
+        return self._on_rows(rng.choice(self.n_rows, size, replace=False), self._weight * self.n_rows / size)
+
+    def resampled(self, rng: np.random.Generator) -> Self:
+        return self._on_rows(rng.integers(self.n_rows, size=self.n_rows), self._weight)
 
 
 def column(vector: Array, points: Array) -> Array:

@@ -18,6 +18,7 @@ from vbdecide.models.formulas import formula_design, matrix_design
 from vbdecide.models.likelihoods import NormalLikelihood
 from vbdecide.models.priors import LOG_ROOT_TWO_PI, InverseGammaVariance
 from vbdecide.models.regression import Regression, Scale, own_name
+from vbdecide.models.rows import triangular_factor
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,17 +34,12 @@ class NormalInverseGamma(Density):
 
     def sample(self, n: int, rng: np.random.Generator, *, stratified: bool = False) -> Array:
         levels = uniforms(n, self.dim, rng, stratified=stratified)
-        sigma = gamma_sd_quantile(self.noise, levels[:, :1])
+        sigma = np.sqrt(self.noise.scale / special.gammaincinv(self.noise.shape, 1 - levels[:, :1]))
         return np.hstack([self.unit.push(sigma * special.ndtri(levels[:, 1:])), np.log(sigma)])
 
     def log_prob(self, z: Array) -> Array:
         shrunk = self.unit.mean + (z[:, :-1] - self.unit.mean) * np.exp(-z[:, -1:])
         return self.unit.log_prob(shrunk) - self.unit.dim * z[:, -1] + self.noise.of_log(z[:, -1])[0]
-
-
-def gamma_sd_quantile(noise: InverseGammaVariance, levels: Array) -> Array:
-    """Quantiles of an sd whose square is inverse gamma."""
-    return np.sqrt(noise.scale / special.gammaincinv(noise.shape, 1 - levels))
 
 
 class ConjugateRegression(Regression):
@@ -79,7 +75,7 @@ class ConjugateRegression(Regression):
         sigma = self.scales[0].value if known else 1.0
         stacked = np.vstack([np.column_stack([self.prior.root, self.prior.shift]), data.within / sigma])
         # With the columns reversed, the inverse of the factor is a lower triangular root of the covariance.
-        factor = np.linalg.qr(stacked[:, [*range(p - 1, -1, -1), p]], mode="r")
+        factor = triangular_factor([stacked[:, [*range(p - 1, -1, -1), p]]])
         inverse = linalg.solve_triangular(factor[:p, :p], np.eye(p))
         unit = Gaussian(
             (inverse @ factor[:p, p])[::-1].copy(), (inverse * np.sign(np.diag(inverse)))[::-1, ::-1].copy()

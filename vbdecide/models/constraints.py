@@ -6,6 +6,7 @@ Every method takes a leading batch axis. Unconstrained values are flat: shape (n
 import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy import special
@@ -140,6 +141,41 @@ class Ordered(Constraint):
     def pull_back(self, z: Array, x: Array, grad: Array) -> Array:
         later = np.cumsum(grad[:, ::-1], axis=1)[:, ::-1]
         return np.hstack([later[:, :1], later[:, 1:] * np.exp(z[:, 1:]) + 1])
+
+
+@dataclass(frozen=True)
+class CholeskyFactors(Constraint):
+    """A stack of lower triangular matrices with positive diagonals, through the logs of the diagonals."""
+
+    @property
+    def size(self) -> int:
+        return self.shape[0] * self.shape[1] * (self.shape[1] + 1) // 2
+
+    @cached_property
+    def _layout(self) -> tuple[Array, Array]:
+        """The flat position of each free element, and whether it lies on a diagonal."""
+        _, row, column = np.indices(self.shape).reshape(3, -1)
+        return np.flatnonzero(row >= column), (row == column)[row >= column]
+
+    def constrain(self, z: Array) -> Array:
+        free, diagonal = self._layout
+        x = np.zeros((len(z), math.prod(self.shape)))
+        x[:, free] = z
+        x[:, free[diagonal]] = np.exp(z[:, diagonal])
+        return x
+
+    def unconstrain(self, x: Array) -> Array:
+        free, diagonal = self._layout
+        z = x[:, free]
+        z[:, diagonal] = np.log(z[:, diagonal])
+        return z
+
+    def log_jacobian(self, z: Array) -> Array:
+        return z[:, self._layout[1]].sum(axis=1)
+
+    def pull_back(self, z: Array, x: Array, grad: Array) -> Array:
+        free, diagonal = self._layout
+        return np.where(diagonal, grad[:, free] * x[:, free] + 1, grad[:, free])
 
 
 def _shape(shape: Shape) -> tuple[int, ...]:

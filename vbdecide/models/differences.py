@@ -80,18 +80,23 @@ def first_wrong_slope(logp: LogDensity, point: Array, grad: Array, columns: Arra
             return None
     order = np.argsort(_CHECK_STEPS)
     for column in columns:
-        slope, doubt = _best_slope(slopes[order, column], lengths[order, column], size)
-        if np.isfinite(doubt) and not abs(slope - grad[column]) <= 30 * doubt:
+        slope = _other_slope(slopes[order, column], lengths[order, column], size, grad[column])
+        if slope is not None:
             return int(column), slope
     return None
 
 
-def _best_slope(slopes: Array, steps: Array, size: float) -> tuple[float, float]:
-    """The most reliable of the slopes over rising ``steps``, and its error, for a density of about ``size``."""
+def _other_slope(slopes: Array, steps: Array, size: float, given: float) -> float | None:
+    """The slope that rising ``steps`` establish for a density of about ``size``, if it rules out ``given``."""
     if not slopes.any():
-        return 0.0, float(np.finfo(np.float32).eps) * size / steps[-1]
+        return None if abs(given) * steps[-1] <= 1e-6 * size else 0.0
     # What the shorter steps get wrong measures the density's own noise, which may be far above rounding.
-    noise = np.tril(np.abs(slopes[:, None] - slopes) * steps).max(axis=1) + _ROUNDING * size
-    doubts = np.abs(np.diff(slopes))[1:] + (noise / steps)[1:-1]
-    best = int(np.argmin(np.nan_to_num(doubts / np.abs(slopes[1:-1]), nan=np.inf, posinf=np.inf)))
-    return float(slopes[best + 1]), float(doubts[best]) if slopes[best + 1] else np.inf
+    errors = (np.tril(np.abs(slopes[:, None] - slopes) * steps).max(axis=1) + _ROUNDING * size) / steps
+    doubts = np.abs(np.diff(slopes))[1:] + errors[1:-1]
+    best = 1 + int(np.argmin(np.nan_to_num(doubts / np.abs(slopes[1:-1]), nan=np.inf, posinf=np.inf)))
+    gap = abs(slopes[best] - given)
+    if not slopes[best] or not np.isfinite(doubts[best - 1]) or gap <= 30 * doubts[best - 1]:
+        return None
+    # Long steps can agree across a kink; the next shorter ones then side with the given slope.
+    shorter = slice(max(best - 2, 0), best)
+    return None if np.any(np.abs(slopes[shorter] - given) < gap / 4) else float(slopes[best])

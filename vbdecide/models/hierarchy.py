@@ -31,7 +31,7 @@ class NormalHierarchy(BuiltinModel):
         self.mu_precision = scale**-2
         self._mu_constant = -np.log(scale) - LOG_ROOT_TWO_PI if self.mu_precision else 0.0
         self._data_constant = -np.log(se).sum() - len(y) * LOG_ROOT_TWO_PI
-        self._constant = self._mu_constant + self._data_constant - len(y) * LOG_ROOT_TWO_PI
+        self.log_constant = self._mu_constant + self._data_constant - len(y) * LOG_ROOT_TWO_PI
         spread = max(np.var(y) - np.mean(se**2), np.min(se) ** 2 / 4)
         weights = 1 / (se**2 + spread)
         mu = (weights @ y + self.mu_precision * self.mu_mean) / (weights.sum() + self.mu_precision)
@@ -65,7 +65,7 @@ class NormalHierarchy(BuiltinModel):
         pull = residual * column(self.precision, points)
         value, slope = self.tau_prior.of_log(log_tau)
         mu_pull, squares = (self.mu_mean - mu) * self.mu_precision, inner(standard, standard)
-        value = value + self._constant - 0.5 * (inner(residual, pull) + squares + mu_pull * (self.mu_mean - mu))
+        value = value + self.log_constant - 0.5 * (inner(residual, pull) + squares + mu_pull * (self.mu_mean - mu))
         if grad is not None and self.centered:
             grad[0] = mu_pull + np.add.reduce(standard) / tau
             grad[1] = slope + squares - len(own)

@@ -16,6 +16,7 @@ from vbdecide.core.types import Array
 from vbdecide.models.base import BaseModel, ExactPosterior
 from vbdecide.models.priors import LOG_ROOT_TWO_PI, ScalePrior
 from vbdecide.models.quadrature import ScaleGrid, tabulate
+from vbdecide.models.rows import triangular_factor
 
 # With varying intercepts each draw needs its own Cholesky factor; past this size sampling is cheaper.
 _MOST_COEFFICIENTS = 80
@@ -48,7 +49,7 @@ class LinearGaussian:
         self.size = p = prior.shape[1] - 1
         sigma, tau = np.exp(start)
         stacked = np.vstack([prior, within / sigma, means * np.sqrt(counts / (sigma**2 + counts * tau**2))[:, None]])
-        factor = np.linalg.qr(np.vstack([stacked, np.zeros((p, p + 1))]), mode="r")
+        factor = triangular_factor([stacked, np.zeros((p, p + 1))])
         self.identified = bool(np.all(np.abs(np.diag(factor))[:p] > 1e-11 * np.linalg.norm(stacked, axis=0)[:p]))
         if not self.identified:
             return

@@ -194,8 +194,9 @@ class Model(BaseModel):
         spread = [np.linspace(at.start, at.stop - 1, _CHECKED_ELEMENTS).astype(int) for at in self.slices.values()]
         columns = np.unique(spread)
         # Round starting values hide wrong terms and sit on kinks, so the check steps off them.
-        offsets = np.sin(1 + 2.4 * np.arange(self.dim))
-        for size in (0.3, -1e-3):
+        wave = np.sin(1 + 2.4 * np.arange(self.dim))
+        offsets = (wave + np.sign(wave)) / 2
+        for size in (0.3, -5e-3):
             z = (near + size * offsets)[None]
             if not np.isfinite(self.logp(z)[0]):
                 continue

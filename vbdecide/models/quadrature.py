@@ -34,6 +34,13 @@ class ScaleGrid:
     masses: Array
     log_total: float
 
+    def nodes(self) -> Array:
+        """The middle of each cell of a one-dimensional grid."""
+        return self._at(np.arange(len(self.masses))[:, None] + 0.5)[:, 0]
+
+    def _at(self, position: Array) -> Array:
+        return self.centre + self.width * np.sinh(self.low + (self.high - self.low) * position / len(self.masses))
+
     def quantiles(self, levels: Array) -> Array:
         """Map uniform rows to log scales: the first by its marginal, the second by its conditional."""
         cells = len(self.masses)
@@ -45,7 +52,7 @@ class ScaleGrid:
             # Each row's conditional distribution function takes one unit of a single rising line.
             line = np.r_[0, np.cumsum(self.masses / marginal[:, None])]
             position[:, 1] = np.interp(row + levels[:, 1], line, np.arange(len(line))) - row * cells
-        return self.centre + self.width * np.sinh(self.low + (self.high - self.low) * position / cells)
+        return self._at(position)
 
 
 def tabulate(log_density: LogDensity, start: Array) -> ScaleGrid | None:

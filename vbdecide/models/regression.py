@@ -1,17 +1,15 @@
 """The posterior of a regression: coefficients, positive scales and varying intercepts."""
 
-import copy
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
-from vbdecide.core.errors import check_count
 from vbdecide.core.types import Array, Values
 from vbdecide.models.base import ExactPosterior
-from vbdecide.models.builtin import BuiltinModel, inner
+from vbdecide.models.builtin import RowModel, inner
 from vbdecide.models.coefficients import CoefficientPriors
 from vbdecide.models.constraints import positive, real
 from vbdecide.models.families import Family
@@ -41,7 +39,7 @@ def own_name(name: str, taken: Iterable[str]) -> str:
     return own_name(f"{name}_", taken) if name in taken else name
 
 
-class Regression(BuiltinModel):
+class Regression(RowModel):
     """A generalised linear model; see :func:`vbdecide.models.glm`.
 
     The unconstrained vector is the coefficients, the logs of the free ``scales`` (the family's, then one
@@ -58,8 +56,8 @@ class Regression(BuiltinModel):
         centered: bool | None = None,
     ) -> None:
         self.design, self.rows, self.family, self.prior, self.scales = design, rows, family, prior, tuple(scales)
-        self.n_rows: int = len(rows)
-        self.likelihood, self._weight = likelihood_of(family, rows), 1.0
+        self.n_rows = len(rows)
+        self.likelihood = likelihood_of(family, rows)
         self._beta_name = own_name("beta", design.names)
         levels = {own_name(f"r_{g.name}", design.names): g.levels for g in design.groupings}
         self._effect_names = tuple(levels)
@@ -207,20 +205,10 @@ class Regression(BuiltinModel):
             information[position] = information[:, position] = (below - above) / 2e-5
         return -information
 
-    def _on_rows(self, index: Array, weight: float) -> Self:
-        other = copy.copy(self)
-        other.__dict__.pop("_exact", None)
-        other.rows, other.n_rows, other._weight = self.rows[index], len(index), weight
-        other.likelihood, other.log_density = likelihood_of(self.family, other.rows), other._constrained_density
-        return other
-
-    def minibatch(self, rng: np.random.Generator, size: int) -> Self:
-        if check_count("size", size) >= self.n_rows:
-            return self
-        return self._on_rows(rng.choice(self.n_rows, size, replace=False), self._weight * self.n_rows / size)
-
-    def resampled(self, rng: np.random.Generator) -> Self:
-        return self._on_rows(rng.integers(self.n_rows, size=self.n_rows), self._weight)
+    def _keep_rows(self, index: Array) -> None:
+        self.__dict__.pop("_exact", None)
+        self.rows = self.rows[index]
+        self.likelihood = likelihood_of(self.family, self.rows)
 
     def _predictor(self, new_rows: Any) -> Predictor:
         rows = self.rows if new_rows is None else self.design.rows(new_rows)
@@ -236,11 +224,11 @@ class Regression(BuiltinModel):
     def _solve(self, data: NormalLikelihood) -> ExactPosterior | None:
         if not self.prior.is_normal or len(self._groups) > 1:
             return None
-        means, counts = np.zeros((self.dim - self._p - len(self._free), self._p + 1)), data.counts
+        levels = self.dim - self._p - len(self._free)
+        means, counts = np.zeros((levels, self._p + 1)), np.zeros(levels)
         if self._groups:
             # A bootstrap sample can miss a level, whose effect then keeps its prior.
-            counts = np.bincount(data.cells.codes[0], data.counts, len(means))
-            means[data.cells.codes[0]] = data.means
+            means[data.cells.codes[0]], counts[data.cells.codes[0]] = data.means, data.counts
         prior = np.column_stack([self.prior.root, self.prior.shift])
         start, constant = np.array([*self._logs, 0.0][:2]), self.prior.constant + data.constant
         system = LinearGaussian(prior, data.within, means, counts, data.n_rows, constant, start)
