@@ -42,7 +42,10 @@ def climb(model: Probe, starts: Array, metric: Gaussian, peaks: Sequence[Peak]) 
     active = unexplained.copy()
     # A short first step measures the curvature without leaping out of a narrow basin.
     reach = 0.1 * np.linalg.norm(x, axis=1) + 0.1
-    for _ in range(_MOST_STEPS):
+    floor = max((peak.logp for peak in peaks), default=-np.inf) - 200 - 5 * model.dim
+    for count in range(_MOST_STEPS):
+        # Climbers on an exponential wall gain a constant factor with each step, and would need hundreds.
+        active &= (count < _MOST_STEPS / 2) | (logp > floor)
         if not len(at := np.flatnonzero(active)):
             break
         slope = pulled_back(metric.scale, gradient[at])

@@ -16,7 +16,8 @@ from vbdecide.core.runtime import progress
 from vbdecide.core.types import Array
 from vbdecide.models.base import BaseModel
 from vbdecide.references.deadline import Deadline, OutOfTime
-from vbdecide.references.diagnostics import diagnose
+from vbdecide.references.diagnostics import Diagnostics, diagnose
+from vbdecide.references.frontier import missed_mass
 from vbdecide.references.probing import Probe
 from vbdecide.references.proposal import Proposal, efficiency
 from vbdecide.references.reference import Focus, Reference
@@ -32,8 +33,12 @@ _PATCHES = 2
 _FOCUS_DRAWS = 8192
 # Rows this far below the mean log weight add nothing to any probability, but their values can overflow a loss.
 _WEIGHTLESS = 30.0
-# The log of the weight, against the mean, that the highest known point may have.
+# The log of the weight, against the mean, that a mode may have.
 _UNREACHED = math.log(200)
+# If no weight is this many times the mean, there is no rising edge for walkers to follow.
+_EVEN_WEIGHT = 4.0
+# Missed mass may be this much over the root of the effective size: 0.3% at 1,000 effective draws.
+_MISSED_ERRORS = 0.1
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,12 +123,10 @@ class ImportanceSampler:
         if focus is not None and deadline.left and (aimed := self._aimed(focus, rng)):
             missing = size - efficiency(self.log_ratios) * len(self.z)
             sampler = sampler._with_more(aimed, max(missing / 2, size / 4), rng, deadline)
+        rate = max(self.batches[0].efficiency, _LEAST_EFFICIENCY)
         for _ in range(3):
-            missing = size - efficiency(sampler.log_ratios) * len(sampler.z)
-            if missing <= 0:
-                break
-            rate = max(min(sampler.batches[0].efficiency, 1.0), _LEAST_EFFICIENCY)
-            sampler = sampler._with_more(whole, 1.05 * missing / rate, rng, deadline)
+            if (missing := size - efficiency(sampler.log_ratios) * len(sampler.z)) > 0:
+                sampler = sampler._with_more(whole, 1.05 * missing / rate, rng, deadline)
         for _ in range(_PATCHES):
             ratios = sampler.log_ratios
             if smooth_log_weights(ratios)[1] <= KHAT_LIMIT:
@@ -131,7 +134,13 @@ class ImportanceSampler:
             heavy = np.argsort(ratios)[-int(np.sqrt(len(ratios))) :]
             patch = whole.adapted(sampler.z[heavy], ratios[heavy], widen_only=True)
             sampler = sampler._with_more(patch, len(ratios) / 2, rng, deadline)
-        return reference if reference is not None and sampler is self else sampler.reference(rng)
+        if reference is None:
+            return sampler.reference(rng, deadline)
+        if sampler is self and not (reference.diagnostics.failures and deadline.left):
+            return reference
+        extended = sampler.reference(rng, deadline)
+        # More draws that there was no time to check are worth less than fewer that passed.
+        return reference if extended.diagnostics.failures and not deadline.left else extended
 
     def _with_more(self, proposal: Proposal, count: float, rng: np.random.Generator, deadline: Deadline) -> Self:
         """Add ``count`` draws of ``proposal``, or as many as time and memory allow."""
@@ -185,7 +194,7 @@ class ImportanceSampler:
             values = self.model.constrain(z).values()
             return np.all([(np.abs(v.reshape(len(z), -1)) < 1e150).all(axis=1) for v in values], axis=0)
 
-    def reference(self, rng: np.random.Generator) -> Reference:
+    def reference(self, rng: np.random.Generator, deadline: Deadline) -> Reference:
         """The draws so far, in random order, with their diagnostics."""
         ratios, n = self.log_ratios, len(self.z)
         log_weights, khat = smooth_log_weights(ratios)
@@ -195,16 +204,18 @@ class ImportanceSampler:
         source = Source(method="importance", independent=True)
         draws = self.model.to_draws(z, source=source, log_weights=log_weights[rows])
         diagnostics = diagnose(draws, khat=khat)
-        diagnostics = self.survey.noted_in(diagnostics).noting(efficiency=diagnostics.effective_size / n)
+        diagnostics = self.survey.noted_in(diagnostics).noting(efficiency=self.batches[0].efficiency)
 
         log_evidence = float(special.logsumexp(ratios)) - math.log(n)
         margin = 1.96 * math.sqrt(max(1 / efficiency(ratios) - 1, 0) / n)
-        summit = self.survey.summit_logp - self._log_proposal(self.survey.summit[None])[0] - log_evidence
-        if summit > _UNREACHED:
+        centres = np.array([peak.gaussian.mean for peak in self.survey.peaks])
+        if np.max([peak.logp for peak in self.survey.peaks] - self._log_proposal(centres)) > log_evidence + _UNREACHED:
             diagnostics = diagnostics.failing(
                 "The density is highest in a narrow region, such as a funnel's neck, that importance sampling "
                 "does not reach; NUTS or a non-centred model would settle it."
             )
+        if diagnostics.curable:
+            diagnostics = self._with_frontier(diagnostics, np.exp(log_weights), rng, deadline)
         return Reference(
             draws=draws,
             method="importance",
@@ -214,3 +225,23 @@ class ImportanceSampler:
             unconstrained=z,
             sampler=self,
         )
+
+    def _with_frontier(
+        self, diagnostics: Diagnostics, weights: Array, rng: np.random.Generator, deadline: Deadline
+    ) -> Diagnostics:
+        """Fail the sample if the mass that it leaves out is not small beside its Monte Carlo error."""
+        whole = self.batches[0]
+        if special.softmax(whole.log_ratios).max() * len(whole.z) < _EVEN_WEIGHT:
+            return diagnostics
+        limit = _MISSED_ERRORS / math.sqrt(diagnostics.effective_size)
+        probe, metric = Probe(self.model, deadline, far=True), whole.proposal.parts[0]
+        try:
+            missed = missed_mass(probe, self._log_proposal, self.z, self.log_ratios, weights, 20 * limit, metric, rng)
+        except OutOfTime:
+            return diagnostics.failing("The importance weights' tail has not been checked.", curable=True)
+        if missed > limit:
+            diagnostics = diagnostics.failing(
+                f"At least {missed:.2%} of the posterior lies in tails that the importance draws do not reach; "
+                "a reference from NUTS would settle it."
+            )
+        return diagnostics.noting(missed_mass=missed)

@@ -25,7 +25,7 @@ from vbdecide.references.survey import Survey
 METHODS = ("auto", "exact", "importance", "nuts")
 USUAL_SIZE = 4000
 # Below this the weights are too uneven for k-hat to be believed, and NUTS is hardly dearer.
-_TRUSTED_EFFICIENCY = 0.1
+_TRUSTED_EFFICIENCY = 0.2
 _OUT_OF_TIME = "The time ran out before the reference could be trusted; a larger max_seconds would settle it."
 
 
@@ -162,7 +162,7 @@ class _Climb:
         sampler = ImportanceSampler(self.model, survey, (trial,))
         # NUTS cannot weigh separate modes at all, and cannot work on a density with jumps.
         last_hope = np.sum(survey.shares > 1e-3) > 1 or not self.model.differentiable
-        if forced or trial.efficiency >= _TRUSTED_EFFICIENCY / (5 if last_hope else 1):
+        if forced or trial.efficiency >= _TRUSTED_EFFICIENCY / (10 if last_hope else 1):
             result = sampler.extend(None, self.size, self.rng, self.deadline, None)
             if forced or not result.diagnostics.failures or not survey.complete:
                 return result

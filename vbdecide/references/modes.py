@@ -23,6 +23,7 @@ _SCATTER_UNITS = (1.0, 4.0, 20.0, 100.0, 1000.0)
 _SCATTER_SDS = (3.0, 10.0, 40.0, 300.0)
 _RAY_SDS = np.geomspace(2.5, 250, 24)
 _MOST_AXES = 10
+_MANY_ROWS = 20_000
 
 
 def find_modes(model: BaseModel, hint: Array | None, rng: np.random.Generator, deadline: Deadline) -> Survey:
@@ -51,17 +52,16 @@ def find_modes(model: BaseModel, hint: Array | None, rng: np.random.Generator, d
     peaks = search.weighty()[:MOST_MODES] or [first]
     if peaks[0] is not first and _describes_bulk(peaks[0], search.probe, rng):
         guide = peaks[0].gaussian
-    return Survey(tuple(peaks), search.summit, search.summit_logp, guide, complete)
+    return Survey(tuple(peaks), search.summit, guide, complete)
 
 
 @dataclass
 class _Search:
-    """The settled peaks and the highest point so far."""
+    """The settled peaks and the highest log density so far."""
 
     probe: Probe
     peaks: list[Peak] = field(default_factory=list)
-    summit: Array = field(default_factory=lambda: np.empty(0))
-    summit_logp: float = -np.inf
+    summit: float = -np.inf
 
     def weighty(self) -> list[Peak]:
         """The peaks that hold any mass, heaviest first."""
@@ -72,7 +72,7 @@ class _Search:
         """The peak above ``start``; at a kink or an edge its width comes from how fast the density falls."""
         with np.errstate(all="ignore"):
             mode = find_mode(self.probe, start)
-            self._saw(mode.point, mode.logp)
+            self.summit = max(self.summit, mode.logp)
             if mode.gaussian is not None:
                 return Peak(mode.gaussian, mode.logp)
             widths = _fall_widths(self.probe, mode.point)
@@ -91,7 +91,7 @@ class _Search:
         z, logp, gradient = climb(self.probe, starts, metric, self.peaks)
         fruitless = 0
         for i in np.argsort(-logp):
-            self._saw(z[i], logp[i])
+            self.summit = max(self.summit, logp[i])
             # A mode can be far lower and still as heavy, by being wider along every axis.
             too_low = any(logp[i] < peak.logp - _MASSLESS - 5 * self.probe.dim for peak in self.weighty()[:1])
             if too_low or fruitless == _FRUITLESS_POLISHES or len(self.peaks) > 3 * MOST_MODES:
@@ -102,7 +102,8 @@ class _Search:
     def bumps(self, guide: Gaussian) -> Array:
         """Local maxima along rays from the first mode: a narrow mode has a small basin that scatter misses."""
         dim, centre = guide.dim, guide.mean
-        axes = np.eye(min(dim, _MOST_AXES), dim)
+        costly = (self.probe.model.n_rows or 0) > _MANY_ROWS
+        axes = np.eye(min(dim, 1 if costly else _MOST_AXES), dim)
         directions = np.vstack([axes, np.ones(dim), centre] if dim > 1 else [axes])
         lengths = np.linalg.norm(guide.whiten(centre + directions), axis=1)
         directions = directions[lengths > 0] / lengths[lengths > 0, None]
@@ -112,10 +113,6 @@ class _Search:
         later = np.column_stack([values[:, 2:], np.full(len(values), -np.inf)])
         bump = (values[:, 1:] > values[:, :-1]) & (values[:, 1:] >= later)
         return points[:, 1:][bump][np.argsort(-values[:, 1:][bump])[: 2 * MOST_MODES]]
-
-    def _saw(self, z: Array, logp: float) -> None:
-        if logp > self.summit_logp:
-            self.summit, self.summit_logp = z, float(logp)
 
     def _on_known_hill(self, z: Array, logp: float) -> bool:
         """Whether no valley parts the point from one of the nearest peaks that are as high."""

@@ -122,7 +122,7 @@ class NutsSampler:
         """
         diverging = np.concatenate([chain.diverging for chain in self.chains])
         typical = np.median(np.concatenate([chain.logp for chain in self.chains]))
-        if self.survey.summit_logp > typical + self.model.dim + 5:
+        if self.survey.summit > typical + self.model.dim + 5:
             return bool(diverging.any())
         return bool(diverging.sum() > max(2, DIVERGENCE_LIMIT / 10 * len(diverging)))
 

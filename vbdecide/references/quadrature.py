@@ -28,7 +28,7 @@ _MOST_BOXES = 2500
 # Coordinates are nearly linear within this many sds and logarithmic beyond, which brings heavy tails in.
 _LINEAR_SDS = 3.0
 _WIDEST = 30.0
-_NEGLIGIBLE = 18.0
+_NEGLIGIBLE = 15.0
 _DEEPEST = 1e8
 _TOLERANCE = 0.004
 _CHECKED_DRAWS = 256
@@ -99,12 +99,26 @@ class _Integrand:
             doubt = np.abs(fine - _interpolate(values, axis)) + np.gradient(fine, axis=axis + 1) ** 2 / 24 + 1e-12
             worst = np.minimum((fine + doubt).reshape(n, -1), _ceiling(values))
             errors.append(special.logsumexp(worst + np.log(-np.expm1(-doubt)).reshape(n, -1), axis=1) + log_cell)
-        return _Boxes(low, width, values, special.logsumexp(cells, axis=1) + log_cell, np.stack(errors, axis=1))
+        empty = _surely_empty(values)
+        log_mass = np.where(empty, -np.inf, special.logsumexp(cells, axis=1) + log_cell)
+        return _Boxes(low, width, values, log_mass, np.where(empty[:, None], -np.inf, np.stack(errors, axis=1)))
 
     def tiling(self, edges: list[Array]) -> _Boxes:
         """The boxes between consecutive ``edges`` of each axis."""
         low = np.array(list(itertools.product(*(axis[:-1] for axis in edges))))
         return self.boxes(low, np.array(list(itertools.product(*map(np.diff, edges)))))
+
+
+def _surely_empty(values: Array) -> Array:
+    """Boxes that are deep throughout.
+
+    Beside a funnel the depth grows exponentially, which no polynomial follows, but its logarithm is
+    smooth. Across a hidden ridge the logarithm is not, so such boxes are still refined.
+    """
+    log_depth = np.log(np.maximum(-values, 1))
+    fine = _interpolate(log_depth)
+    doubt = sum(np.abs(fine - _interpolate(log_depth, axis)) for axis in range(values.ndim - 1))
+    return fine.reshape(len(values), -1).min(axis=1) - 6 * np.reshape(doubt, (len(values), -1)).max(axis=1) > np.log(50)
 
 
 def _ceiling(values: Array) -> Array:

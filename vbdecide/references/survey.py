@@ -36,8 +36,8 @@ class Survey:
     ----------
     peaks
         The modes that hold any mass, heaviest first. If no climb settled, the end of the first.
-    summit, summit_logp
-        The highest point seen, which may hold no mass, and its log density.
+    summit
+        The highest log density seen, which may be at a point that holds no mass.
     guide
         A Gaussian that is roughly as wide as the bulk of the heaviest mode.
     complete
@@ -45,8 +45,7 @@ class Survey:
     """
 
     peaks: tuple[Peak, ...]
-    summit: Array
-    summit_logp: float
+    summit: float
     guide: Gaussian
     complete: bool = True
 
