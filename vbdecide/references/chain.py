@@ -4,6 +4,7 @@ import os
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,7 @@ from vbdecide.references.probing import NUMERICAL_ERRORS
 
 _POLL_SECONDS = 0.1
 # Starting a worker and importing nutpie in it takes a few seconds.
-_WORTH_WORKERS_SECONDS = 5.0
+_WORTH_WORKERS_SECONDS = 6.0
 _FEWEST_STEPS = 5
 
 
@@ -58,7 +59,6 @@ def run_chains(model: BaseModel, plans: Sequence[ChainPlan], deadline: Deadline)
     """
     import joblib
 
-    model.logp_and_grad(plans[0].start[None])
     began = time.thread_time()
     model.logp_and_grad(plans[0].start[None])
     seconds = (time.thread_time() - began) * _FEWEST_STEPS * (plans[0].tune + plans[0].draws)
@@ -68,9 +68,12 @@ def run_chains(model: BaseModel, plans: Sequence[ChainPlan], deadline: Deadline)
         saved = seconds * (len(pending) - np.ceil(len(pending) / workers))
         if _WORTH_WORKERS_SECONDS < saved and 3 * _WORTH_WORKERS_SECONDS < deadline.left and _can_be_sent(model):
             return chains + _run_in_workers(model, pending, deadline, workers)
-        began = time.time()
+        deadline.check()
+        # The import must count neither against the first chain's time nor as the cost of a chain.
+        import_module("nutpie")
+        began = time.process_time()
         chains.append(_run(model, pending[0], deadline.share(1 / len(pending))))
-        seconds = time.time() - began
+        seconds = time.process_time() - began
     return chains
 
 

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import cached_property, reduce
 from typing import Self
 
 import numpy as np
@@ -70,11 +71,9 @@ class NutsSampler:
         while deadline.left:
             found, n = reference.diagnostics, reference.draws.n_draws
             try:
-                if sampler.target_accept == _ACCEPT and sampler._diverges() and not sampler._mode_failure():
+                if sampler._wants_smaller_steps():
                     careful = replace(sampler._refitted(found), target_accept=_CAREFUL_ACCEPT, chains=())
-                    longer = careful._begun(size, rng, deadline)
-                    # Keep what there is if the time did not allow a replacement.
-                    sampler = longer if deadline.left else sampler
+                    sampler = careful._begun(size, rng, deadline)
                 elif found.curable and n < most and (found.failures or found.effective_size < 0.9 * size):
                     growth = np.clip(1.1 * size / found.effective_size - 1, 0.5 if found.failures else 0.1, 3)
                     sampler = sampler._refitted(found)._continued(min(growth * n, most - n), rng, deadline)
@@ -105,9 +104,12 @@ class NutsSampler:
         more = self._run(np.array([chain.z[-1] for chain in self.chains]), _LATER_TUNE, total, rng, deadline)
         return replace(self, chains=tuple(old.joined(new) for old, new in zip(self.chains, more, strict=True)))
 
+    @cached_property
+    def _pooled(self) -> Chain:
+        return reduce(Chain.joined, self.chains)
+
     def _refitted(self, found: Diagnostics) -> Self:
-        z = np.vstack([chain.z for chain in self.chains])
-        scale = self.guide.scale
+        z, scale = self._pooled.z, self.guide.scale
         if scale.ndim == 1:
             # nutpie adapts a diagonal by itself, so only the correlations are worth learning.
             scale = np.diag(np.maximum(z.std(axis=0), 1e-6 * scale)) if self.model.dim <= _DENSE_LIMIT else scale
@@ -120,11 +122,17 @@ class NutsSampler:
         Chains that never enter a funnel's neck can diverge well under 1% of the time. So a tenth of
         that counts, and where the density is far higher than at any draw, every divergence does.
         """
-        diverging = np.concatenate([chain.diverging for chain in self.chains])
-        typical = np.median(np.concatenate([chain.logp for chain in self.chains]))
-        if self.survey.summit > typical + self.model.dim + 5:
-            return bool(diverging.any())
-        return bool(diverging.sum() > max(2, DIVERGENCE_LIMIT / 10 * len(diverging)))
+        diverging = self._pooled.diverging
+        return bool(diverging.sum() > (0 if self._has_neck() else max(2, DIVERGENCE_LIMIT / 10 * len(diverging))))
+
+    def _has_neck(self) -> bool:
+        """A Gaussian's mode is only half its dimension above its typical draw."""
+        return bool(self.survey.summit > np.median(self._pooled.logp) + self.model.dim + 5)
+
+    def _wants_smaller_steps(self) -> bool:
+        """Smaller steps cure divergences on a sharp bend, but not frequent ones in a funnel."""
+        hopeless = self._pooled.diverging.mean() > DIVERGENCE_LIMIT * (1 if self._has_neck() else 15)
+        return self.target_accept == _ACCEPT and self._diverges() and not hopeless and not self._mode_failure()
 
     def _mode_failure(self) -> str | None:
         """Chains weigh modes rightly only by crossing between them often."""
@@ -147,7 +155,7 @@ class NutsSampler:
         return None
 
     def _reference(self) -> Reference:
-        z, logp, diverging = (np.concatenate([getattr(c, name) for c in self.chains]) for name in vars(self.chains[0]))
+        z, logp, diverging = self._pooled.z, self._pooled.logp, self._pooled.diverging
         source = Source(method="nuts", diverging=diverging)
         draws = self.model.to_draws(z, source=source, chains=[len(chain.z) for chain in self.chains])
         # The log density mixes slowest of all in funnels and heavy tails.
