@@ -1,7 +1,7 @@
 """Null rates, interval coverage and joint accuracy of the metrics.
 
-Run ``python -m benchmarks.metric_calibration [null] [coverage] [densities] [joint] [emd] [--repeats N]``.
-Without a part, all but ``emd`` run.
+Run ``python -m benchmarks.metric_calibration [PART ...] [--repeats N]``. The parts are ``null``,
+``joint-null``, ``coverage``, ``densities``, ``joint`` and ``emd``; by default all but the last run.
 """
 
 import argparse
@@ -199,38 +199,37 @@ def joint_accuracy(name, k, rotated, repeats, rng):
     return truth, np.array([(each.value, each.low, each.high) for each in found]) / truth
 
 
-def _worst(rates, pick):
-    name = pick(rates, key=rates.get)
-    return f"{rates[name]:6.1%} {name}"
+def _print_null(k, shapes, repeats, rng):
+    table = {f"{shape}, {scheme}": null_rates(scheme, shape, k, repeats, rng) for shape in shapes for scheme in SCHEMES}
+    print(f"Share called affected under the null in {k} dimension(s): {len(table)} settings of {repeats} trials")
+    _print_by_metric(table, max)
 
 
 def _null(repeats, rng):
-    print("Share called affected under the null: the worst metric of each setting")
-    settings = [(1, shape) for shape in SHAPES]
-    settings += [(k, shape) for k in (2, 10, 100) for shape in ("normal", "skewed", "heavy", "counts")]
-    for k, shape in settings:
-        for scheme in SCHEMES:
-            count = repeats if k == 1 else max(repeats // (2 + k // 5), 2)
-            print(f"{k:4} {shape:8} {scheme:12} of {count:4}", _worst(null_rates(scheme, shape, k, count, rng), max))
+    _print_null(1, SHAPES, repeats, rng)
 
 
-def _print_coverage(table):
-    for setting, rates in table.items():
-        print(f"{setting:30}", _worst(rates, min))
+def _joint_null(repeats, rng):
+    for k, cheaper in ((2, 4), (10, 5), (100, 20)):
+        _print_null(k, ("normal", "skewed", "heavy", "counts"), max(repeats // cheaper, 1), rng)
+
+
+def _print_by_metric(table, pick):
     for name in next(iter(table.values())):
         rates = {setting: table[setting][name] for setting in table}
-        print(f"{name:22} mean {np.mean(list(rates.values())):6.1%}, least", _worst(rates, min))
+        worst = pick(rates, key=rates.get)
+        print(f"  {name:22} overall {np.mean(list(rates.values())):6.1%}, worst {rates[worst]:6.1%} ({worst})")
 
 
 def _coverage(repeats, rng):
     print("Coverage of the 95% intervals of one quantity")
-    _print_coverage({f"{pair}, {s}": coverage(s, pair, repeats, rng) for pair in PAIRS for s in SCHEMES})
+    _print_by_metric({f"{pair}, {s}": coverage(s, pair, repeats, rng) for pair in PAIRS for s in SCHEMES}, min)
 
 
 def _densities(repeats, rng):
     print("Coverage of the 95% intervals from density ratios")
     fits = ((0.1, 1.0), (0.0, 0.44), (1.0, 1.5), (4.0, 1.0))
-    _print_coverage({f"N{fit}, {s}": density_coverage(s, *fit, repeats, rng) for fit in fits for s in SCHEMES})
+    _print_by_metric({f"N{fit}, {s}": density_coverage(s, *fit, repeats, rng) for fit in fits for s in SCHEMES}, min)
 
 
 def _joint(repeats, rng):
@@ -241,7 +240,7 @@ def _joint(repeats, rng):
         print(f"{k} dimensions, noise floor {floor:.3f}")
         for name in MAPS:
             for rotated in (False, True):
-                truth, ratios = joint_accuracy(name, k, rotated, max(repeats // 40, 2), rng)
+                truth, ratios = joint_accuracy(name, k, rotated, max(repeats // 25, 2), rng)
                 spread = " ".join(f"{ratio:.2f}" for ratio in np.quantile(ratios[:, 0], [0, 0.5, 1]))
                 print(
                     f"  {name:20} {'rotated' if rotated else '':8} truth {truth:5.2f}{' *'[truth < 3 * floor]} {spread}"
@@ -250,7 +249,8 @@ def _joint(repeats, rng):
     for name, trials in counted.items():
         value, low, high = np.transpose(trials)
         print(
-            f"{name:20} {len(value):4} trials, median {np.median(value):.2f}, within 15% {np.mean(abs(value - 1) < 0.15):6.1%},"
+            f"{name:20} {len(value):4} trials, median {np.median(value):.2f},"
+            f" within 15% {np.mean(abs(value - 1) < 0.15):6.1%},"
             f" truth inside the interval {np.mean((low <= 1) & (high >= 1)):6.1%}, below it {np.mean(low > 1):5.1%}"
         )
 
@@ -276,10 +276,17 @@ def _emd(_, rng):
 
 
 def main():
-    parts = {"null": _null, "coverage": _coverage, "densities": _densities, "joint": _joint, "emd": _emd}
+    parts = {
+        "null": _null,
+        "joint-null": _joint_null,
+        "coverage": _coverage,
+        "densities": _densities,
+        "joint": _joint,
+        "emd": _emd,
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(parts)[:-1])
-    parser.add_argument("--repeats", type=int, default=200)
+    parser.add_argument("--repeats", type=int, default=100)
     arguments = parser.parse_args()
     for part in arguments.parts:
         parts[part](arguments.repeats, np.random.default_rng(0))

@@ -30,7 +30,8 @@ def classifier_total_variation(groups: list[Transport], rng: np.random.Generator
     # The best of several sets was picked, so the lower limit holds for all of them at once.
     low = gap.value - (gap.value - gap.low) * special.ndtri(1 - 0.025 / len(scores)) / intervals.Z
     note = "from a classifier on held-out draws, which may miss part of the difference"
-    return Estimate(*np.clip([gap.value, low, gap.high], 0, 1), kind="lower_bound", note=note)
+    value, low, high = np.clip([gap.value, low, gap.high], 0, 1)
+    return Estimate(value, low, high, "lower_bound", note=note)
 
 
 def _normal_log_ratio(group: Transport, diagonal: bool) -> Array:
@@ -62,8 +63,8 @@ def _wave_score(group: Transport, rng: np.random.Generator) -> Array:
     random = rng.standard_normal((k, _RANDOM_WAVES)) * 2 / np.sqrt(k)
     radius = np.sqrt(np.einsum("shnk,shnk->shn", white, white))[..., None]
     frequencies = np.hstack([lines, 2 * lines, 3.5 * lines, random]).astype(np.float32)
-    phases = np.concatenate([white @ frequencies, radius * np.float32([0.3, 1, 2])], axis=-1)
+    phases = np.concatenate([white @ frequencies, radius * np.array([0.3, 1, 2], dtype=np.float32)], axis=-1)
     learnt, tested = (np.hstack([np.sin(half), np.cos(half)]) for half in np.concatenate(phases, axis=1))
     penalty = 20 * n / group.halves.size
-    model = Ridge(penalty, solver="cholesky", copy_X=False).fit(learnt, np.repeat(np.float32([-1, 1]), n))
+    model = Ridge(penalty, solver="cholesky", copy_X=False).fit(learnt, np.repeat([-1, 1], n))
     return np.asarray(model.predict(tested).reshape(2, n))

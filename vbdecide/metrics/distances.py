@@ -19,6 +19,7 @@ from vbdecide.metrics.ranked import RULE_OF_THREE, Ranked
 
 _REPLICATES = 160
 _LEVELS = np.unique(np.concatenate([np.linspace(0, 1, 65), special.expit(np.linspace(-12, 12, 49))]))
+_TAIL_CELLS = (0.002, 0.005, 0.015, 0.985, 0.995, 0.998)
 _SMOOTHNESS = "from a density estimate: the upper limit assumes that both densities are smooth"
 
 
@@ -98,22 +99,22 @@ class Distances:
         coarse = fine = cuts = np.arange(len(gap))
         if self.atoms is None:
             cells = int(np.clip(1.2 * self.size ** (1 / 3), 4, 48))
-            coarse, fine = self._equal_cells(cells), self._equal_cells(max(2 * cells, 24))
+            coarse, fine = self._cells(cells), self._cells(max(2 * cells, 24), _TAIL_CELLS)
             cuts = _crossings(gap, coarse)
         value = float(_variation(gap[cuts]))
         # Any partition gives a lower bound. The noise of one chosen from the draws is at most its largest at each cut.
         low = max(
-            _variation(gap[coarse]) - _upper_quantile(_variation(self._noise[:, coarse])),
+            float(_variation(gap[coarse])) - _upper_quantile(_variation(self._noise[:, coarse])),
             value - (len(cuts) - 1) * _upper_quantile(np.abs(self._noise).max(axis=1)),
         )
         signs = np.sign(np.diff(gap[cuts], prepend=0))
         error = np.std(np.diff(self._noise[:, cuts], prepend=0) @ signs / 2)
         # Finer cells than the draws can support overstate the distance, which suits an upper limit.
-        high = max(value, _variation(gap[fine])) + 1.2 * Z * error + RULE_OF_THREE / self.size
+        high = max(value, float(_variation(gap[fine]))) + 1.3 * Z * error + RULE_OF_THREE / self.size
         low, high = (0, 1) if self.too_few else (max(low, 0), min(high, 1))
         if self.atoms is not None:
             return Estimate(value, low, high)
-        return Estimate(max(_variation(gap[self._pruned(gap, cuts)]), low), low, high, note=_SMOOTHNESS)
+        return Estimate(max(float(_variation(gap[self._pruned(gap, cuts)])), low), low, high, note=_SMOOTHNESS)
 
     def _pruned(self, gap: Array, cuts: Array) -> Array:
         """The cuts without those around cells whose difference noise could explain, which inflate the value."""
@@ -125,10 +126,11 @@ class Distances:
             cuts = np.delete(cuts, weak[np.argmin(steps[weak])] + np.arange(2))
         return np.union1d(cuts, [gap.argmin(), gap.argmax()])
 
-    def _equal_cells(self, count: int) -> Array:
-        """The edges that cut the even mixture of the two samples into cells of equal mass."""
+    def _cells(self, count: int, further: tuple[float, ...] = ()) -> Array:
+        """The edges that cut the even mixture of the samples into cells of equal mass, and at ``further`` levels."""
         pooled = (self.cdfs[0].values + self.cdfs[1].values) / 2
-        return np.unique(np.append(np.searchsorted(pooled, np.arange(1, count) / count), len(pooled) - 1))
+        levels = np.append(np.arange(1, count) / count, further)
+        return np.union1d(np.searchsorted(pooled, levels), [len(pooled) - 1])
 
 
 def _upper_quantile(noise: Array) -> float:

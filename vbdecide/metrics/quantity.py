@@ -74,7 +74,7 @@ def _mean(sample: Ranked) -> Estimate:
 def _log_variance(sample: Ranked) -> Estimate:
     seen = intervals.mean(sample, ((sample.values - sample.mean) / sample.sd) ** 2)
     unseen = (sample.unseen(2) + sample.mirrored.unseen(2)) / sample.sd**2
-    value = 2 * np.log(sample.sd)
+    value = 2 * float(np.log(sample.sd))
     return Estimate(value, value - (1 - seen.low), value + np.hypot(seen.high - 1, unseen))
 
 
@@ -98,10 +98,11 @@ def _coverage(approx: Ranked, reference: Ranked) -> Estimate:
         intervals.probability(side, slice(np.searchsorted(side.values, -bottom.value), side.above(top.value).start))
         for side in (approx, reference)
     )
-    # The interval's ends are estimates too.
-    for beyond in (mass_above(reference, top), mass_above(reference.mirrored, bottom)):
-        delivered = intervals.difference(delivered, Estimate(0, beyond.low - beyond.value, beyond.high - beyond.value))
-    result = Estimate(delivered.value, max(delivered.low, 0), min(delivered.high, 1))
+    # The ends are estimates too. Their effect adds in full, since for a discrete quantity it is a whole jump.
+    beyond = mass_above(reference, top), mass_above(reference.mirrored, bottom)
+    below = np.hypot(*(end.high - end.value for end in beyond))
+    above = np.hypot(*(end.value - end.low for end in beyond))
+    result = Estimate(delivered.value, max(delivered.low - below, 0), min(delivered.high + above, 1))
     # Ties make a discrete quantity's interval hold more than its nominal mass.
     return result.judged(_COVERAGE_THRESHOLD, centre=promised.value)
 

@@ -79,7 +79,7 @@ class Transport:
         views = [
             _rescaled(_project(carried, basis), np.sqrt(self.spread**2 @ basis**2), centre=True) for basis in bases
         ]
-        views.append(_rescaled(_radii(carried), np.linalg.norm(self.spread, keepdims=True), centre=False))
+        views.append(_rescaled(_radii(carried), np.linalg.norm(self.spread, axis=0, keepdims=True), centre=False))
         shape = _largest_cost(self.halves, views, 2)
         # In a heavy tail the same draws drive both errors, so they add.
         return Cost(bures.value + shape.value, bures.error + shape.error)
@@ -91,7 +91,7 @@ class Transport:
         shift = self.means[1, 0] - self.means[0, 0]
         along = shift[:, None] / max(float(np.linalg.norm(shift)), 1e-300)
         # Radii where the second side is wider and where it is narrower, with and without the line of the shift.
-        subspaces = np.float32([change > 0, change <= 0])
+        subspaces = np.array([change > 0, change <= 0], dtype=np.float32)
         whole, across = (
             np.sqrt(subspaces @ _project(values, basis) ** 2)
             for basis in (vectors, vectors - along @ (along.T @ vectors))
