@@ -120,13 +120,20 @@ def change(old: Array, new: Array) -> float:
     return float(np.abs(np.log(np.diag(new) / (old if old.ndim == 1 else np.diag(old)))).max())
 
 
-def average_basis(model: BaseModel, points: Array, basis: Array) -> Array:
-    """The basis for the curvature averaged over ``points``, which is well behaved even in a funnel."""
+def average_basis(model: BaseModel, points: Array, spread: Array, basis: Array) -> Array:
+    """The basis for the curvature averaged over ``points``, which is well behaved even in a funnel.
+
+    The points come from a fit with sds ``spread``. They miss the curvature of a kink, but the fit's width shows it.
+    """
     for _ in range(3):
-        matrix = sum(curvature(model, point, basis) for point in points) / len(points)
+        matrix = np.asarray(sum(curvature(model, point, basis) for point in points)) / len(points)
         if not np.isfinite(matrix).all():
             break
-        old, basis = basis, whitened(basis, np.asarray(matrix))[0]
+        old = dense(basis)
+        inverse = linalg.lapack.dtrtri(old, lower=True)[0]
+        missing = 0.1 / spread**2 - np.abs(np.einsum("ij,ij->j", inverse, matrix @ inverse))
+        rows = old[missing > 0] * np.sqrt(missing[missing > 0])[:, None]
+        basis = whitened(old, matrix + rows.T @ rows)[0]
         if change(old, basis) < 2.5:
             break
     return basis

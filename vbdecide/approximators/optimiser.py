@@ -11,7 +11,7 @@ from vbdecide.approximators.densities import as_gaussian, centre_and_width, stre
 from vbdecide.approximators.families import Family
 from vbdecide.approximators.gradients import Gradient
 from vbdecide.approximators.objectives import Objective
-from vbdecide.approximators.propriety import improper
+from vbdecide.approximators.propriety import check_escape, improper
 from vbdecide.core.densities import Density
 from vbdecide.core.errors import FitError
 from vbdecide.core.runtime import progress
@@ -24,6 +24,7 @@ _MOST_STALLS = 4
 _MOST_CELLS = 10_000_000
 _MOST_DRAWS = 2**18
 _MATCHED_DIMENSIONS = 500
+_SUPPORT_DRAWS = 4000
 _SUPPORT_ADVICE = "declare each parameter's support (vb.positive, vb.interval, ...)"
 
 
@@ -60,7 +61,12 @@ def posterior_basis(model: BaseModel, q: Density, basis: Array | None, rng: np.r
     if model.dim > geometry.DENSE_LIMIT:
         return width
     half = as_gaussian(q).sample(4 if model.dim <= 300 else 1, rng)
-    return geometry.average_basis(model, np.vstack([half, 2 * centre - half]), width if basis is None else basis)
+    return geometry.average_basis(model, np.vstack([half, 2 * centre - half]), width, width if basis is None else basis)
+
+
+def _reach(q: Density) -> Array:
+    centre, width = centre_and_width(q)
+    return np.asarray(np.abs(centre) + width)
 
 
 def _movement(old: Density, new: Density, basis: Array | None) -> float:
@@ -85,11 +91,14 @@ def optimise(
     q, n = family.nearest(model, guess, rng), max(problem.first_draws(), problem.draws(least_draws))
     if preconditioned and basis is None:
         basis = posterior_basis(model, q, None, rng)
-    first_width = centre_and_width(q)[1]
+    first_reach = np.maximum(_reach(q), 1)
     trace: list[float] = []
     evaluations, settled_draws, stalls, error, walled = 0, 0, 0, None, False
 
     def ended(converged: bool, message: str) -> tuple[Density, Convergence]:
+        if walled and not np.isfinite(geometry.log_densities(model, q.sample(_SUPPORT_DRAWS, rng))).all():
+            converged = False
+            message = f"The fit reaches values where the log density is NaN or infinite; {_SUPPORT_ADVICE}."
         return q, Convergence(converged, message, evaluations, tuple(trace), n, error)
 
     with progress(f"Fitting {family.name}", unit="step") as bar:
@@ -106,22 +115,24 @@ def optimise(
             )
             del surface
             evaluations += ascent.evaluations
+            walled |= ascent.value == -np.inf or (moving and ascent.walls > 0 and ascent.slope > 3 * tolerance)
             if ascent.value == -np.inf:
-                q, walled, settled_draws = stretched(q, 0.3), True, 0
+                q, settled_draws = stretched(q, 0.3), 0
                 if not trace and round_number > 20:
                     raise FitError(f"The log density is NaN or infinite all around the start; {_SUPPORT_ADVICE}.")
                 continue
             trace.extend(ascent.trace)
             old, q = q, chart.density(ascent.x)
             moved = _movement(old, q, basis)
-            if np.any(centre_and_width(q)[1] > 1e15 * first_width):
-                raise improper(model, centre_and_width(q)[0], centre_and_width(q)[1] / first_width)
+            if (runaway := _reach(q) / first_reach).max() > 1e18:
+                raise improper(model, runaway)
+            if moved > 0.5:
+                check_escape(model, old, q, rng)
             if preconditioned and moved > 0.5:
                 basis = posterior_basis(model, q, basis, rng)
             if ascent.slope > 3 * tolerance:
                 settled_draws, stalled = 0, moved < 0.1
-                stalls, walled = stalls + stalled, walled or (moving and stalled and ascent.walls > 0)
-                if stalls >= _MOST_STALLS:
+                if (stalls := stalls + stalled) >= _MOST_STALLS:
                     break
                 if stalled or round_number % 6 == 0:
                     n = problem.draws(2 * n)
@@ -136,8 +147,6 @@ def optimise(
                     return ended(False, f"Even {n} draws leave a Monte Carlo error of {error:.2g} sd in the fit.")
                 growth = float(np.clip((error / tolerance) ** 2, 2, 8))
             settled_draws, n = n, problem.draws(growth * n)
-    if walled:
-        return ended(False, f"The fit reaches values where the log density is NaN or infinite; {_SUPPORT_ADVICE}.")
     if stalls >= _MOST_STALLS and moving:
         return ended(False, "The gradient does not lead uphill; if the density has jumps, use gradient='score'.")
     return ended(False, "The objective was still rising; check that the posterior is proper, or give a start.")

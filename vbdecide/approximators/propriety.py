@@ -2,9 +2,8 @@
 
 import numpy as np
 
-from vbdecide.approximators import curvature as geometry
 from vbdecide.approximators.densities import as_gaussian
-from vbdecide.core.densities import Density
+from vbdecide.core.densities import Density, Gaussian
 from vbdecide.core.errors import FitError
 from vbdecide.core.types import Array
 from vbdecide.models.base import BaseModel
@@ -13,7 +12,7 @@ _FAR = 1e5
 _FLAT = 0.01
 
 
-def improper(model: BaseModel, point: Array, direction: Array) -> FitError:
+def improper(model: BaseModel, direction: Array) -> FitError:
     """The error for a density that does not fall along ``direction``, naming the parameters involved."""
     step = np.abs(direction) >= 0.1 * np.abs(direction).max()
     with np.errstate(all="ignore"):
@@ -30,14 +29,42 @@ def check_proper(model: BaseModel, q: Density, basis: Array, rng: np.random.Gene
 
     Mean-field has a finite optimum on a flat ridge, so convergence alone shows nothing.
     """
+    if basis.ndim == 1:
+        return
     gaussian = as_gaussian(q)
     relative = basis / gaussian.sd[:, None]
     direction = relative[:, np.argmax(np.linalg.norm(relative, axis=0))]
     for _ in range(3):
         direction = relative @ (relative.T @ direction)
         direction /= np.linalg.norm(direction)
-    z = gaussian.sample(8, rng)
-    here = geometry.log_densities(model, z).mean()
-    for sign in (1, -1):
-        if geometry.log_densities(model, z + sign * _FAR * direction * gaussian.sd).mean() > here - _FLAT:
-            raise improper(model, gaussian.mean, direction)
+    _refuse_if_flat(model, gaussian, np.array([direction, -direction]), _FAR, rng)
+
+
+def check_escape(model: BaseModel, old: Density, new: Density, rng: np.random.Generator) -> None:
+    """Raise if a fit that has just moved or widened a long way could go on without end."""
+    before, after = as_gaussian(old), as_gaussian(new)
+    shift = (after.mean - before.mean) / after.sd
+    axis = np.eye(1, model.dim, int(np.argmax(after.sd / before.sd)))[0]
+    directions = [axis, -axis, *([shift / np.abs(shift).max()] if shift.any() else [])]
+    # A fit that is merely far from home gains for a while too, hence the far longer ladder.
+    _refuse_if_flat(model, after, np.array(directions), _FAR**4, rng)
+
+
+@np.errstate(invalid="ignore")
+def _refuse_if_flat(model: BaseModel, q: Gaussian, directions: Array, far: float, rng: np.random.Generator) -> None:
+    """Raise if the density never falls on a ladder of distances up to ``far`` sds.
+
+    One long leap would not do: a proper density can overflow to plus infinity there.
+    """
+    z = q.sample(2, rng)
+    z = np.vstack([z, 2 * q.mean - z])
+    for direction in directions:
+        highest = model.logp(z).mean()
+        for distance in np.geomspace(1, far, 1 + 2 * round(np.log10(far))):
+            height = model.logp(z + distance * direction * q.sd).mean()
+            if not height >= highest - _FLAT:
+                break
+            highest = max(highest, height)
+        else:
+            if highest > -np.inf:
+                raise improper(model, direction)

@@ -8,7 +8,12 @@ from scipy import optimize, special
 
 from vbdecide.approximators import curvature as geometry
 from vbdecide.approximators.approximation import Approximation, unconstrained
+from vbdecide.approximators.families import MeanField
+from vbdecide.approximators.gradients import Pathwise
 from vbdecide.approximators.mode import Mode, find_mode, finite_start
+from vbdecide.approximators.objectives import ReverseKL
+from vbdecide.approximators.optimiser import Problem, optimise, posterior_basis
+from vbdecide.approximators.propriety import check_proper
 from vbdecide.core.densities import Density, Gaussian, Mixture
 from vbdecide.core.draws import Draws
 from vbdecide.core.errors import InputError, unknown
@@ -16,11 +21,12 @@ from vbdecide.core.types import Array
 from vbdecide.models.base import BaseModel
 
 _MOST_MODES = 8
+_PILOT_TOLERANCE = 0.1
 
 
 @dataclass(frozen=True, eq=False)
 class Start:
-    """A rough posterior; ``basis`` is its Laplace scale where it stands on a sound mode."""
+    """A rough posterior; ``basis`` whitens its curvature, if that is known."""
 
     guess: Density
     basis: Array | None = None
@@ -57,18 +63,23 @@ def _without_gradient(model: BaseModel) -> Start:
     return _around(model, result.x if np.isfinite(result.x).all() else point)
 
 
-def _from_mode(model: BaseModel, mode: Mode) -> Start:
+def _from_pilot(model: BaseModel, mode: Mode, rng: np.random.Generator) -> Start:
+    """A rough mean-field fit, with the curvature averaged over it. A degenerate mode may mean an improper posterior."""
     # A search that ended in the neck of a funnel has found the worst place to start.
-    return _around(model, mode.point if mode.converged else finite_start(model))
+    guess = _around(model, mode.point if mode.converged else finite_start(model)).guess
+    pilot = optimise(Problem(model, MeanField(), ReverseKL(), Pathwise(), _PILOT_TOLERANCE), guess, None, rng)[0]
+    basis = posterior_basis(model, pilot, None, rng)
+    check_proper(model, pilot, basis, rng)
+    return Start(pilot, basis)
 
 
 def search(model: BaseModel, rng: np.random.Generator, *, every_mode: bool, smooth: bool) -> Start:
-    """Start at the Laplace approximation, or around the initial point where the mode is degenerate."""
+    """Start at the Laplace approximation, or at a pilot fit where the mode is degenerate."""
     if not smooth:
         return _without_gradient(model)
     mode = find_mode(model)
     if mode.gaussian is None:
-        return _from_mode(model, mode)
+        return _from_pilot(model, mode, rng)
     guess = _all_modes(model, mode.gaussian, mode.logp, rng) if every_mode else mode.gaussian
     return Start(guess, mode.gaussian.scale)
 

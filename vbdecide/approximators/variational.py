@@ -18,10 +18,12 @@ from vbdecide.approximators.families import (
     StudentT,
 )
 from vbdecide.approximators.gradients import Gradient, Minibatch, Pathwise, Score
+from vbdecide.approximators.jumps import has_jumps
 from vbdecide.approximators.mode import find_mode
 from vbdecide.approximators.objectives import Objective, ReverseKL
 from vbdecide.approximators.optimiser import Problem, optimise, posterior_basis
 from vbdecide.approximators.propriety import check_proper
+from vbdecide.core.densities import Density
 from vbdecide.core.errors import FitError, InputError, check_positive, unknown
 from vbdecide.models.base import BaseModel
 
@@ -49,7 +51,7 @@ class Variational(Method):
         What to maximise.
     gradient
         ``"pathwise"``, ``"score"``, ``"minibatch"`` or ``Minibatch(size)``. ``"auto"`` is pathwise unless the
-        model is not differentiable or the objective averages over the posterior.
+        density is declared or found to have jumps, or the objective averages over the posterior.
     start
         Named constrained values, draws, an earlier fit, or a density on the unconstrained scale. The fit climbs
         from there to the nearest optimum. By default it starts from the mode.
@@ -84,22 +86,31 @@ class Variational(Method):
 
     def run(self, model: BaseModel, rng: np.random.Generator) -> DensityApproximation:
         problem = self.problem(model)
-        model, family = problem.model, problem.family
+        model, name = problem.model, problem.family.name
         smooth = model.differentiable and (problem.gradient.moves_draws or problem.objective.covering)
-        if self.start is None:
-            start = starts.search(model, rng, every_mode=family.multimodal or problem.objective.covering, smooth=smooth)
-        else:
-            start = starts.given(model, self.start, rng)
-        density, convergence = optimise(problem, start.guess, start.basis, rng)
-        if start.basis is None and smooth and model.dim <= DENSE_LIMIT:
-            check_proper(model, density, posterior_basis(model, density, None, rng), rng)
+        density, convergence = self._optimum(problem, smooth, rng)
+        settings = replace(self, objective=problem.objective)
+        if self.gradient == "auto" and problem.gradient.moves_draws and has_jumps(model, density, rng):
+            settings = replace(settings, gradient="score")
+            density, convergence = self._optimum(settings.problem(model), False, rng)
         return DensityApproximation(
-            method=family.name if isinstance(self.objective, ReverseKL) else f"{family.name} ({self.objective.name})",
+            method=name if isinstance(self.objective, ReverseKL) else f"{name} ({self.objective.name})",
             model=model,
             density=density,
             convergence=convergence,
-            settings=replace(self, objective=problem.objective),
+            settings=settings,
         )
+
+    def _optimum(self, problem: Problem, smooth: bool, rng: np.random.Generator) -> tuple[Density, Convergence]:
+        if self.start is None:
+            every_mode = problem.family.multimodal or problem.objective.covering
+            start = starts.search(problem.model, rng, every_mode=every_mode, smooth=smooth)
+        else:
+            start = starts.given(problem.model, self.start, rng)
+        density, convergence = optimise(problem, start.guess, start.basis, rng)
+        if smooth and self.start is not None:
+            check_proper(problem.model, density, posterior_basis(problem.model, density, None, rng), rng)
+        return density, convergence
 
 
 @dataclass(frozen=True)
