@@ -172,6 +172,16 @@ def test_new_rows_are_encoded_as_the_data_were(formula):
     np.testing.assert_allclose(one, model.expected()(draws)[:, 7:8], atol=1e-9)
 
 
+def test_categories_are_told_from_numbers():
+    data = table(12_000).assign(h=lambda d: d.h.astype("category"), code=lambda d: d.h.astype(str).astype("category"))
+    model = vb.models.glm("real ~ x + I(x > 0) + h + code:w", data)
+    draws = model.constrain(nearby(model, 2))
+    row = {"x": data.x[0], "w": data.w[0], "h": int(data.h[0]), "code": str(data.code[0])}
+    np.testing.assert_allclose(model.expected(row)(draws), model.expected()(draws)[:, :1])
+    with pytest.raises(vb.InputError, match="12000 categories"):
+        vb.models.glm("real ~ C(x)", data)
+
+
 def test_centring_follows_how_much_each_group_knows():
     assert vb.models.glm("real ~ x + (1 | g)", table(3000)).centered == (True,)
     assert vb.models.glm("hit ~ x + (1 | g)", table(30), "bernoulli").centered == (False,)

@@ -28,6 +28,19 @@ def test_given_and_numerical_gradients_agree_through_every_constraint():
     np.testing.assert_allclose(batched.unconstrain(batched.constrain(z)), z, atol=1e-12)
 
 
+@pytest.mark.parametrize("vectorized", [False, True])
+def test_one_row_gives_what_a_batch_does(vectorized):
+    def density(p):
+        return sum(np.sin(v).reshape(len(v), -1).sum(axis=1) for v in p.values()) if vectorized else wavy(p)
+
+    params = {"a": vb.real(), "b": vb.positive((2, 3)), "c": vb.real(2), "d": vb.positive()}
+    model = vb.Model(density, params, grad=wavy_grad, vectorized=vectorized)
+    z = np.random.default_rng(0).normal(size=(2, 10))
+    for together, alone in zip(model.logp_and_grad(z), model.logp_and_grad(z[:1]), strict=True):
+        np.testing.assert_allclose(alone, together[:1], strict=True)
+    assert model.logp_and_grad(np.full((1, 10), 1e3))[0] == -np.inf
+
+
 @pytest.mark.parametrize("support", PARAMS.values())
 def test_jacobians_are_determinants(support):
     model = vb.Model(lambda p: 0.0, {"x": support})
@@ -104,6 +117,7 @@ def test_the_gradient_is_checked_only_once():
         (lambda p: -(p["x"] ** 2), False, "one number"),
         (lambda p: -(p["x"] ** 2), True, "every axis but the first"),
         (lambda p: -np.sum(p["x"] ** 2), True, "every axis but the first"),
+        (lambda p: p["x"][:, 0] - np.sum(1 + p["x"] ** 2), True, "alone but"),
         (lambda p: None, False, "NoneType"),
     ],
 )

@@ -34,9 +34,11 @@ def _quantile(u: Array, mean: Array, variance: Array, zero: Array, a: Array, b: 
         going = np.flatnonzero(left > 0)
         at, left, mass, a, b = at[going], left[going], mass[going], a[going], b[going]
     at = np.concatenate([at, np.flatnonzero(~small)])
-    z, ratio = special.ndtri(u[at]), variance[at] / mean[at]
-    # A Cornish-Fisher guess: in all three families the third cumulant is variance * (2 * ratio - 1).
-    guess = np.round(mean[at] + z * np.sqrt(variance[at]) + (z**2 - 1) * (2 * ratio - 1) / 6)
+    # The guess is Wilson and Hilferty's quantile of a gamma with the same mean, sd and skewness.
+    sd = np.sqrt(variance[at])
+    skew = (2 * variance[at] / mean[at] - 1) / sd
+    t = special.ndtri(u[at]) / 6 - skew / 36
+    guess = np.round(mean[at] + 2 * sd * t * (3 + skew * t * (3 + skew * t)))
     counts[at] = _search(u, at, np.clip(np.nan_to_num(guess, nan=_LARGEST), 0, _LARGEST), cdf)
     return np.where(mean < _LARGEST, counts, mean)
 

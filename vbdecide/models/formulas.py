@@ -3,7 +3,7 @@
 import re
 import warnings
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -42,24 +42,35 @@ class Grouping:
 
 @dataclass(frozen=True, eq=False)
 class Design:
-    """How rows of a table become predictors. Without ``spec``, rows are given as a numeric matrix."""
+    """How rows of a table become predictors. Without formulaic's ``spec``, rows are given as a numeric matrix.
+
+    ``used`` is as in :func:`vbdecide.models.tables.prepared`; ``categories`` are the columns that held no numbers.
+    """
 
     names: tuple[str, ...]
     terms: tuple[Term, ...]
     spec: Any = None
     used: Any = None
+    categories: tuple[str, ...] = ()
     groupings: tuple[Grouping, ...] = ()
     trials: str | float | None = None
 
     def rows(self, table: Any) -> Rows:
         """New rows, encoded as the data were. Their responses are not needed."""
         if self.spec is None:
-            x = np.atleast_2d(finite_array("new_rows", table[list(self.names)] if _is_frame(table) else table))
+            if hasattr(table, "keys"):
+                table = prepared(as_frame(table, "new_rows"), dict.fromkeys(self.names, False))
+            x = np.atleast_2d(finite_array("new_rows", table))
             if x.shape[1:] != (len(self.names),):
                 raise InputError(f"new_rows has shape {x.shape}; pass rows of {len(self.names)} columns, as in X.")
             return Rows(x, np.zeros(len(x)))
         frame = as_frame(table, "new_rows")
-        return self.encode(frame, _materialise(self.spec, prepared(frame, self.used)), np.zeros(len(frame)))
+        used = self.used | dict.fromkeys(self.categories, True)
+        columns = prepared(frame, used)
+        for name in self.categories:
+            if columns[name].dtype.kind in "bif":
+                columns[name] = columns[name].astype("category")
+        return self.encode(frame, _materialise(self.spec, columns), np.zeros(len(frame)))
 
     def encode(self, frame: Any, matrix: Any, y: Array) -> Rows:
         """Rows from a table and the matrix that formulaic made of it."""
@@ -80,17 +91,13 @@ class Design:
         return trials
 
 
-def _is_frame(table: Any) -> bool:
-    return hasattr(table, "columns")
-
-
 def matrix_design(predictors: Any, responses: Any) -> tuple[Design, Rows]:
     """The design of a matrix that is used as it is; a DataFrame's columns keep their names."""
     x, y = finite_array("X", predictors), finite_array("y", responses)
     x, y = x[:, None] if x.ndim == 1 else x, y[:, 0] if y.shape[1:] == (1,) else y
     if x.ndim != 2 or y.shape != x.shape[:1]:
         raise InputError(f"X has shape {x.shape} and y {y.shape}; pass a matrix with one row for each element of y.")
-    names = tuple(map(str, predictors.columns)) if _is_frame(predictors) else tuple(f"x{j}" for j in range(x.shape[1]))
+    names = tuple(map(str, getattr(predictors, "columns", [f"x{j}" for j in range(x.shape[1])])))
     if len(set(names)) < len(names):
         raise InputError("X has two columns of one name; rename one.")
     return Design(names, tuple(Term((j,), frozenset([name])) for j, name in enumerate(names))), Rows(x, y)
@@ -118,8 +125,10 @@ def formula_design(
     reads = {term: _used(term, frame) for term in right}
     used = _merged(reads.values())
     table = prepared(frame, used)
-    alone = {factor.expr.removeprefix("C(").split(",")[0].rstrip(")") for term in right for factor in term.factors}
-    check_levels(table, [name for name in used if name in alone and (used[name] or table[name].dtype.kind != "f")])
+    categories = tuple(name for name in used if table[name].dtype.kind not in "bif")
+    factors = [factor.expr.replace("`", "") for term in right for factor in term.factors]
+    wrapped = [name for name in used if any(text.startswith((f"C({name})", f"C({name},")) for text in factors)]
+    check_levels(table, [*wrapped, *(name for name in categories if name in factors)])
     matrix = _materialise(right, table)
     spec = matrix.model_spec
     names: list[str] = []
@@ -130,7 +139,7 @@ def formula_design(
             names += [spec.column_names[i] for i in indices]
     if not names or len(set(names)) < len(names):
         raise InputError(f"{formula!r} must give at least one coefficient, and no two of one name; keep the intercept.")
-    design = replace(Design(tuple(names), tuple(terms), spec, used), groupings=groupings, trials=trials)
+    design = Design(tuple(names), tuple(terms), spec, used, categories, groupings, trials)
     return design, design.encode(frame, matrix, _finite(response)[:, 0].copy()), str(left)
 
 

@@ -12,7 +12,7 @@ from vbdecide.models.families import Normal, RowFamily
 from vbdecide.models.priors import LOG_ROOT_TWO_PI
 from vbdecide.models.rows import Rows, add_by_level, triangular_factor
 
-_DRAWS_PER_PASS = 64
+_DRAWS_PER_PASS = 128
 
 
 class State(NamedTuple):

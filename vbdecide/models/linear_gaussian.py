@@ -20,7 +20,7 @@ from vbdecide.models.rows import triangular_factor
 
 # With varying intercepts each draw needs its own Cholesky factor; past this size sampling is cheaper.
 _MOST_COEFFICIENTS = 80
-_CELLS = 2**17
+_CELLS = 2**16
 
 
 class LinearGaussian:
@@ -61,11 +61,11 @@ class LinearGaussian:
         self.prior, self.within = ((rows @ change).T @ (rows @ change) for rows in (prior, within))
         self.means = means @ change
         self.constant = constant - np.log(np.abs(np.diag(factor)[:p])).sum() + p * LOG_ROOT_TWO_PI
-        self.sizes, kind, self.repeats = np.unique(counts, return_inverse=True, return_counts=True)
+        self.sizes, self.kind, self.repeats = np.unique(counts, return_inverse=True, return_counts=True)
         self.scatter = np.zeros((p + 1, p + 1, len(self.sizes)))
         for k in range(len(self.sizes)):
-            self.scatter[:, :, k] = self.means[kind == k].T @ self.means[kind == k]
-        self.block = max(32, _CELLS // (len(counts) + (p + 1) ** (2 if len(counts) else 1)))
+            self.scatter[:, :, k] = self.means[self.kind == k].T @ self.means[self.kind == k]
+        self.block = max(128, _CELLS // (len(counts) + (p + 1) ** (2 if len(counts) else 1)))
 
     def _factor(self, log_scales: Array) -> tuple[Array, Array, Array, Array | None]:
         """The precision's Cholesky factor L: its diagonal, L^-1 of the data, the misfit, and L if not diagonal."""
@@ -98,20 +98,21 @@ class LinearGaussian:
         return np.concatenate(values)
 
     def draw(self, log_scales: Array, normals: Array) -> tuple[Array, Array]:
-        """Coefficients and group effects given the scales, from one standard normal for each."""
+        """Coefficients and group effects given the scales, from a row of standard normals for each."""
         p = self.size
         pivots, solved, _, lower = self._factor(log_scales)
-        white = solved + normals[:, :p].T
+        white = solved + normals[:p]
         for j in reversed(range(p)):
             if lower is not None:
                 white[j] -= np.einsum("in,in->n", lower[j + 1 : p, j], white[j + 1 :])
             white[j] /= pivots[j]
-        noise, spread = np.exp(2 * log_scales.T)[:, :, None]
-        information = self.counts / noise
+        noise, spread = np.exp(2 * log_scales.T)
+        information = self.sizes[:, None] / noise
         variance = 1 / (information + 1 / spread)
-        residuals = self.means[:, p] - white.T @ self.means[:, :p].T
-        effects = variance * information * residuals + np.sqrt(variance) * normals[:, p:]
-        return self.centre + white.T @ self.basis.T, effects
+        effects = self.means @ np.vstack([-white, np.ones(len(noise))])
+        effects *= (variance * information)[self.kind]
+        effects += np.sqrt(variance)[self.kind] * normals[p:]
+        return self.centre + white.T @ self.basis.T, effects.T
 
 
 @dataclass(frozen=True, eq=False)
@@ -130,14 +131,15 @@ class _Posterior(Density):
     def sample(self, n: int, rng: np.random.Generator, *, stratified: bool = False) -> Array:
         k = len(self.free)
         levels = uniforms(n, self.dim if stratified else k, rng, stratified=stratified)
-        normals = special.ndtri(levels[:, k:]) if stratified else rng.standard_normal((n, self.dim - k))
         log_scales = np.tile(self.system.start, (n, 1))
         if self.grid:
             log_scales[:, self.free] = self.grid.quantiles(levels[:, :k])
         z = np.empty((n, self.dim))
         for start in range(0, n, self.system.block):
             part = slice(start, start + self.system.block)
-            z[part] = self.assemble(*self.system.draw(log_scales[part], normals[part]), log_scales[part])
+            noise = levels[part, k:].T
+            normals = special.ndtri(noise) if stratified else rng.standard_normal((self.dim - k, noise.shape[1]))
+            z[part] = self.assemble(*self.system.draw(log_scales[part], normals), log_scales[part])
         return z
 
     def log_prob(self, z: Array) -> Array:

@@ -10,6 +10,7 @@ from vbdecide.core.types import Array, Values
 from vbdecide.models.base import BaseModel
 from vbdecide.models.constraints import Constraint, Real
 from vbdecide.models.differences import first_wrong_slope, numerical_gradient
+from vbdecide.models.single import SinglePoint
 
 # A vectorised density usually makes arrays of draws by rows of data, so the draws come in batches.
 _BATCH = 512
@@ -66,7 +67,8 @@ class Model(BaseModel):
         self.dim = ends[-1]
         self._bounded = [(name, s, self.slices[name]) for name, s in params.items() if not isinstance(s, Real)]
         self._start = self._start_from(init or {})
-        self._grad_checked = False
+        self._grad_checked, self._batch_checked = False, not vectorized
+        self._single = SinglePoint(params, self.slices, vectorized) if SinglePoint.suits(params) else None
 
     def __repr__(self) -> str:
         shapes = ", ".join(f"{name}{list(support.shape) or ''}" for name, support in self.params.items())
@@ -144,7 +146,21 @@ class Model(BaseModel):
                 )
             raise InputError(f"log_density returned shape {density.shape[1:]}; sum its terms to one number.")
         # fmax turns NaN into minus infinity.
-        return np.fmax(density.reshape(n) + self.log_jacobian(z), -np.inf)
+        total = np.fmax(density.reshape(n) + self.log_jacobian(z), -np.inf)
+        if not self._batch_checked and n > 1:
+            self._check_batch(z, total)
+        return total
+
+    def _check_batch(self, z: Array, together: Array) -> None:
+        """A sum that forgets its axis can still give the right shape, so one row is evaluated again alone."""
+        best = int(np.argmax(together))
+        alone = self.logp(z[best : best + 1])[0]
+        if not np.isclose(together[best], alone, rtol=1e-4, atol=1e-4):
+            raise InputError(
+                f"log_density gives one point {alone:.6g} alone but {together[best]:.6g} in a batch; with "
+                "vectorized=True never sum over the first axis, and use no random numbers."
+            )
+        self._batch_checked = True
 
     def _given_grad(self, grad: Callable[[Any], Any], z: Array, values: Values) -> Array:
         n = len(z)
@@ -181,6 +197,9 @@ class Model(BaseModel):
             )
             return np.concatenate(densities), np.concatenate(grads)
         with np.errstate(all="ignore"):
+            single = self._single if len(z) == 1 and self._grad_checked else None
+            if single and self.grad and (result := single.evaluate(self.log_density, self.grad, z[0])):
+                return result
             values = self.parameters(z)
             density = self._logp(z, values)
             if self.grad is None:

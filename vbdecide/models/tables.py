@@ -57,9 +57,8 @@ def prepared(frame: "pd.DataFrame", used: Mapping[str, bool]) -> "pd.DataFrame":
             raise InputError(f"Column {name!r} has type {values.dtype}; convert it to real numbers or to text.")
         if values.dtype.kind in "biuf":
             # Integer arithmetic would overflow silently.
-            columns[name] = values if categorical else values.astype(float)
-            if not categorical:
-                continue
+            whole = categorical and values.dtype.kind != "f"
+            columns[name] = values.astype((bool if values.dtype.kind == "b" else np.int64) if whole else float)
         elif isinstance(values.dtype, pd.CategoricalDtype):
             columns[name] = values.cat.remove_unused_categories()
         else:

@@ -49,8 +49,9 @@ def columns_used(expression: str, known: Collection[str]) -> dict[str, bool]:
                 visit(left, categorical)
                 visit(right, categorical)
             case ast.Compare(left, _, [right]):
-                visit(left, True, True)
-                visit(right, True, True)
+                text = any(isinstance(side, ast.Constant) and isinstance(side.value, str) for side in (left, right))
+                visit(left, text, True)
+                visit(right, text, True)
             case ast.Call(ast.Name("Q"), [ast.Constant(str(name))], []):
                 note(name, categorical)
             case ast.Call(function, arguments, keywords) if (name := ast.unparse(function)) != "Q":
