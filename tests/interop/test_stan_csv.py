@@ -186,3 +186,11 @@ def test_lone_elements_are_never_misnumbered(fixtures, every_file_is_large, base
 def test_two_elements_do_not_load_the_vector(fixtures, every_file_is_large):
     draws = vb.read(fixtures / "meanfield.csv", variables=["theta"], elements={"theta": {(8,), (2,)}})
     assert list(draws) == ["theta[2]", "theta[8]"]
+
+
+@pytest.mark.parametrize("chosen", [(1, 2), (1, 300), (150, 151, 299)])
+def test_elements_of_a_wide_file(read_text, every_file_is_large, chosen):
+    header = "lp__," + ",".join(f"x.{j}" for j in range(1, 301))
+    rows = ["0, " + ", ".join(str(sign * j) for j in range(1, 301)) for sign in (1, -1)]
+    draws = read_text(sampler_file(rows, header), variables=["x"], elements={"x": {(j,) for j in chosen}})
+    assert {name: values.tolist() for name, values in draws.items()} == {f"x[{j}]": [j, -j] for j in chosen}

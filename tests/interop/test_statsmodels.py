@@ -48,7 +48,8 @@ def test_variance_parameters_are_log_sds_and_the_covariance_is_a_vector(data):
 
 def test_map_fit_keeps_its_covariance(data):
     result = mixed(sm.PoissonBayesMixedGLM, data).fit_map()
-    np.testing.assert_allclose(as_approximation(result).density.cov, result.cov_params(), atol=1e-8)
+    cov = result.cov_params().to_numpy()
+    np.testing.assert_allclose(as_approximation(result).density.cov, (cov + cov.T) / 2, atol=1e-12)
 
 
 LIKELIHOODS = {

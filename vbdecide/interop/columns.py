@@ -15,6 +15,7 @@ from vbdecide.interop.raw import check_size
 
 Index = tuple[int | str, ...]
 
+MOST_LOADED_WHOLE = 32
 _BRACKETS = re.compile(r"([^\[\]]+)\[([^\[\]]+)\]")
 # R turns theta[1] into theta.1. when it reads a table.
 _DOTS = re.compile(r"(.+?)((?:\.[0-9]{1,9}){1,32})\.?")
@@ -82,9 +83,9 @@ def renumbered(variables: dict[str, Variable], shift: int) -> dict[str, Variable
 
 
 def lone_elements(name: str, variable: Variable, indices: Collection[Index], base: int) -> dict[str, Variable]:
-    """The elements as scalars named like ``theta[3]``; none unless every index plainly names one element."""
+    """The elements as scalars named like ``theta[3]``; none if the array is short or an index is not plain."""
     shape = variable.columns.shape
-    if any(variable.labels) or not shape:
+    if any(variable.labels) or variable.columns.size <= MOST_LOADED_WHOLE:
         return {}
     columns = {}
     for index in indices:

@@ -50,7 +50,7 @@ class Header:
         self.names = [column.strip() for column in names]
         self.roles, self.bookkeeping = _find_roles(self.names, stan)
         _check_not_a_summary(self.names, self.origin)
-        self.stats = {self.names[at]: at for at in self.bookkeeping if self.names[at].endswith("__")}
+        self.stats = {self.names[at]: at for at in self.bookkeeping if self.names[at] in stan_rows.TELLING_COLUMNS}
         chosen = sorted(set(range(len(names))).difference(self.bookkeeping))
         found, self.index_base = gather(self.names, chosen, self.origin, 1 if stan else base)
         counted_from = self.index_base if request.index_base is None else request.index_base

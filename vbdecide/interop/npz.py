@@ -46,6 +46,8 @@ def _arrays(path: Path, request: Request) -> tuple[dict[str, Any], dict[str, str
         members = {info.filename.removesuffix(".npy"): info for info in archive.infolist()}
         if not all(info.filename.endswith(".npy") for info in members.values()):
             raise InputError(f"{path} is a workbook or an archive of several files; save the draws alone, as CSV.")
+        if {"header", "variable_0"} <= members.keys():
+            raise InputError(f"{path} is a saved reference; open it with vb.Reference.load(path).")
         request = request.among(members)
         for key, info in members.items():
             with archive.open(info) as stream:

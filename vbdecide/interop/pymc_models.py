@@ -32,10 +32,12 @@ class PyMCModel(ForeignModel):
             raise InputError("The model has no free parameters; pass a model that has a posterior.")
         self.original, self._model = model, _on_full_data(model)
         point = model.initial_point(0)
-        self._value_vars = self._model.value_vars
+        parameters = [variable.name for variable in model.free_RVs]
+        # Taking out minibatches can reorder the variables.
+        self._free = [self._model[name] for name in parameters]
+        self._value_vars = [self._model.rvs_to_values[variable] for variable in self._free]
         self.value_shapes = {value.name: point[value.name].shape for value in self._value_vars}
         self._start = np.concatenate([point[name].ravel() for name in self.value_shapes]).astype(float)
-        parameters = [variable.name for variable in self._model.free_RVs]
         self._names = parameters + [variable.name for variable in self._model.deterministics]
         shapes = {name: np.shape(v) for name, v in zip(self._names, self._variables(self._start), strict=True)}
         super().__init__(len(self._start), parameters, shapes, derived)
@@ -52,7 +54,7 @@ class PyMCModel(ForeignModel):
 
     @cached_property
     def _density(self) -> Any:
-        function = self._model.logp_dlogp_function(self._model.free_RVs, ravel_inputs=True)
+        function = self._model.logp_dlogp_function(self._free, ravel_inputs=True)
         function.set_extra_values({})
         return function
 
@@ -62,7 +64,7 @@ class PyMCModel(ForeignModel):
 
     @cached_property
     def _unconstrained(self) -> Any:
-        transforms, variables = self._model.rvs_to_transforms, self._model.free_RVs
+        transforms, variables = self._model.rvs_to_transforms, self._free
         outputs = [v if transforms[v] is None else transforms[v].forward(v, *v.owner.inputs) for v in variables]
         # A bound can depend on other parameters, so all of them are replaced at once.
         inputs = [variable.type() for variable in variables]

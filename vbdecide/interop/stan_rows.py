@@ -12,6 +12,9 @@ from vbdecide.interop.raw import RawDraws
 
 _SETTING = re.compile(r"#\s*(\w+)\s*=\s*([\w.+-]*)")
 _TRUE = ("true", "1")
+_MARKS = {"lp_approx__": "pathfinder", "log_q__": "laplace", "treedepth__": "nuts", "accept_stat__": "mcmc"}
+# The sampler columns that the functions below look at.
+TELLING_COLUMNS = {"lp__", "log_p__", "log_g__", "converged__", *_MARKS}
 
 
 def settings(comments: Sequence[tuple[int, str]]) -> dict[str, str]:
@@ -81,8 +84,7 @@ def log_ratios(stats: Mapping[str, Array], comments: Sequence[tuple[int, str]]) 
 def _method(config: Mapping[str, str], stats: Mapping[str, Array]) -> str | None:
     if config.get("method") == "variational" or "log_g__" in stats:
         return config["algorithm"] if config.get("algorithm") in ("meanfield", "fullrank") else "advi"
-    marks = {"lp_approx__": "pathfinder", "log_q__": "laplace", "treedepth__": "nuts", "accept_stat__": "mcmc"}
-    return next((method for column, method in marks.items() if column in stats), None)
+    return next((method for column, method in _MARKS.items() if column in stats), None)
 
 
 def count(config: Mapping[str, str], key: str) -> int:

@@ -66,9 +66,10 @@ class MixedModel(Model):
 def from_mixed_results(results: Any) -> Approximation:
     """The normal that ``fit_vb`` (whose covariance is a vector of variances) or ``fit_map`` found."""
     cov, outcome = np.asarray(results.cov_params()), results.optim_retvals
+    # fit_map's covariance comes from the optimiser's updates, which leave it not quite symmetric.
     return DensityApproximation(
         method="meanfield" if cov.ndim == 1 else "laplace",
         model=MixedModel(results.model),
-        density=gaussian(np.asarray(results.params), cov),
+        density=gaussian(np.asarray(results.params), (cov + cov.T) / 2),
         convergence=None if outcome is None else Convergence(bool(outcome.success), str(outcome.message)),
     )

@@ -21,7 +21,7 @@ _BATCH_CELLS = 200_000
 _HEAD_LINES, _HEAD_CHARACTERS = 1000, 5_000_000
 # A spreadsheet's error values begin with # too.
 _COMMENT = re.compile(r'\s*"?#(?!N/A|DIV/0|VALUE!|NUM!|REF!|NAME\?|NULL!|#+[,;\t])')
-_EMPTY = re.compile(r'[\s,;|"\x1a]*|sep=.\s*')
+_EMPTY = re.compile(r'[\s,;|"\x1a]*|sep=.\s*|```\w*\s*')
 _SUMMARY = re.compile(r"\s*((grand |sub)?totals?|sum|mean|average|median|sd|std|min|max|count):?\s*", re.IGNORECASE)
 
 

@@ -1,0 +1,74 @@
+"""Time a verdict on a 500 MB Stan file against pandas.read_csv, and on a small one against importing POT.
+
+Run as ``python -m benchmarks.read_speed``. Every figure is for a whole process.
+"""
+
+import argparse
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+
+JUDGE = "import sys; from vbdecide.cli import main; sys.exit(main())"
+FIXTURES = Path(__file__).parents[1] / "tests" / "interop" / "fixtures"
+_POOL = 1_000_000
+
+
+def write_stan_file(path: Path, columns: int, rows: int, rng: np.random.Generator) -> None:
+    """A sampler's output with one long vector. Each row is a random stretch of one pool of formatted numbers."""
+    cells = [f"{value:.8g}," for value in rng.normal(size=_POOL + columns)]
+    starts, pool = np.cumsum([0, *map(len, cells)]), "".join(cells)
+    names = ",".join(f"theta.{i + 1}" for i in range(columns))
+    with path.open("w") as file:
+        file.write(f"# stan_version_major = 2\n# method = sample\n#   num_samples = {rows}\n")
+        file.write(f"lp__,accept_stat__,treedepth__,divergent__,{names}\n")
+        for first in rng.choice(_POOL, rows, replace=rows > _POOL):
+            file.write(f"-7.5,0.9,3,0,{pool[starts[first] : starts[first + columns] - 1]}\n")
+
+
+def measure(*arguments: object) -> np.ndarray:
+    """Wall seconds, CPU seconds and peak megabytes of one Python process."""
+    start = time.perf_counter()
+    process = subprocess.Popen([sys.executable, "-c", *map(str, arguments)], stdout=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    process.returncode = os.waitstatus_to_exitcode(status)
+    if process.returncode:
+        raise SystemExit(f"Failed: {arguments}")
+    peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6
+    return np.array([time.perf_counter() - start, usage.ru_utime + usage.ru_stime, peak])
+
+
+def compare(title: str, fit: Path, reference: Path, of: str, baseline: str, repeats: int) -> None:
+    """Print the best of ``repeats`` runs of a verdict and of the baseline."""
+    command = JUDGE, "evaluate", fit, "--reference", reference, "--loss", "quantile:level=0.95", "--of", of
+    ours, theirs = np.min([(measure(*command), measure(baseline)) for _ in range(repeats)], axis=0)
+    print(title)
+    for name, (wall, cpu, peak) in ("vbdecide", ours), ("baseline", theirs):
+        print(f"  {name}  {wall:6.2f} s wall  {cpu:6.2f} s CPU  {peak:6.0f} MB")
+    print(f"  ratio     {ours[0] / theirs[0]:6.2f}   wall  {ours[1] / theirs[1]:6.2f}   CPU")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--megabytes", type=float, default=500)
+    parser.add_argument("--columns", type=int, default=5000)
+    parser.add_argument("--repeats", type=int, default=3)
+    options = parser.parse_args()
+    small = FIXTURES / "meanfield.csv", FIXTURES / "sample_1.csv"
+    compare("Small file against import ot (target: 1.5)", *small, "theta[1]", "import ot", options.repeats)
+    rng = np.random.default_rng(0)
+    with tempfile.TemporaryDirectory() as folder:
+        fit, large = Path(folder, "fit.csv"), Path(folder, "large.csv")
+        write_stan_file(fit, options.columns, 1000, rng)
+        write_stan_file(large, options.columns, int(options.megabytes * 1e6 / (11.2 * options.columns + 13)), rng)
+        title = f"{large.stat().st_size / 1e6:.0f} MB file against pandas.read_csv (targets: 1.0, and 1,000 MB)"
+        baseline = f"import pandas; pandas.read_csv({str(large)!r}, comment='#')"
+        compare(title, fit, large, f"theta[2] - theta[{options.columns}]", baseline, options.repeats)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,38 @@
+"""From other tools' files to a verdict."""
+
+from itertools import permutations
+
+import pytest
+
+import vbdecide as vb
+from vbdecide.interop.elements import match_elements
+
+UPPER = vb.losses.Quantile(0.95)
+LONE = {"variables": ["theta"], "elements": {"theta": {(1,), (2,)}}}
+
+
+@pytest.mark.parametrize(("of", "level"), [("theta[1]", 0.5), ("tau", 0.95)])
+def test_four_tools_nuts_runs_do_not_condemn_one_another(shared, of, level):
+    folder = shared / "fits/eight_schools"
+    runs = [vb.read(sorted(folder.glob("sample_?.csv")))]
+    runs += [vb.read(folder / f"{tool}_nuts.nc", index_base=1) for tool in ("pymc", "pymc6", "nutpie")]
+    decision = vb.Decision(vb.losses.Quantile(level), of=of)
+    for one, other in permutations(runs, 2):
+        assert vb.evaluate(one, decision, other, rng=0).verdict != "affected"
+
+
+@pytest.mark.parametrize("options", [{}, LONE])
+def test_an_index_never_pairs_different_elements(fixtures, every_file_is_large, options):
+    stan = vb.read(fixtures / "sample_1.csv", **options)
+    with pytest.raises(vb.InputError, match="ambiguous"):
+        vb.evaluate(match_elements(vb.read(fixtures / "pymc6_advi.nc"), stan)[0], vb.Decision(UPPER, "theta[1]"), stan)
+
+
+@pytest.mark.parametrize(("fit_options", "reference_options"), [(LONE, {}), ({}, LONE), (LONE, LONE)])
+def test_lone_elements_give_the_whole_files_regret(fixtures, every_file_is_large, fit_options, reference_options):
+    def regret(fit, reference):
+        return vb.evaluate(fit, vb.Decision(UPPER, of="theta[1] - theta[2]"), reference, rng=0).regret.value
+
+    paths = fixtures / "meanfield.csv", fixtures / "sample_1.csv"
+    matched = match_elements(vb.read(paths[0], **fit_options), vb.read(paths[1], **reference_options))
+    assert regret(*matched) == pytest.approx(regret(*paths))
