@@ -41,8 +41,11 @@ class Gradient(ABC):
 def _along_paths(
     evaluate: Callable[[Array], tuple[Array, Array]], objective: Objective, chart: Chart, noise: object
 ) -> Surface:
+    # A bound that rewards its best draws can be raised without end by fitting those few, so it moves in short steps.
+    reach = np.inf if isinstance(objective, ReverseKL) else 1.0
+
     def surface(x: Array) -> tuple[float, Array]:
-        if not chart.covers(x):
+        if not chart.covers(x) or np.abs(x).max() > reach:
             return -np.inf, x
         z = chart.draw(x, noise)
         log_q = chart.density(x).log_prob(z)

@@ -10,6 +10,8 @@ from vbdecide.models.base import BaseModel
 
 _FAR = 1e5
 _FLAT = 0.01
+# A plateau further down than this is a floor that guards the user's logarithm, and holds no mass in practice.
+_DEEP = 20.0
 
 
 def improper(model: BaseModel, direction: Array) -> FitError:
@@ -52,19 +54,20 @@ def check_escape(model: BaseModel, old: Density, new: Density, rng: np.random.Ge
 
 @np.errstate(invalid="ignore")
 def _refuse_if_flat(model: BaseModel, q: Gaussian, directions: Array, far: float, rng: np.random.Generator) -> None:
-    """Raise if the density never falls on a ladder of distances up to ``far`` sds.
+    """Raise if, outside the fit's bulk, the density never falls on a ladder of distances up to ``far`` sds.
 
     One long leap would not do: a proper density can overflow to plus infinity there.
     """
     z = q.sample(2, rng)
     z = np.vstack([z, 2 * q.mean - z])
+    floor = model.logp(z).mean() - _DEEP
     for direction in directions:
-        highest = model.logp(z).mean()
-        for distance in np.geomspace(1, far, 1 + 2 * round(np.log10(far))):
+        heights: list[float] = []
+        for distance in [4, 6, *np.geomspace(10, far, 2 * round(np.log10(far)))]:
             height = model.logp(z + distance * direction * q.sd).mean()
-            if not height >= highest - _FLAT:
+            if not height > max([floor, *heights]) - _FLAT and height != np.inf:
                 break
-            highest = max(highest, height)
+            heights.append(height)
         else:
-            if highest > -np.inf:
+            if np.isfinite(heights[:2]).all():
                 raise improper(model, direction)

@@ -14,6 +14,7 @@ from vbdecide.approximators.mode import Mode, find_mode, finite_start
 from vbdecide.approximators.objectives import ReverseKL
 from vbdecide.approximators.optimiser import Problem, optimise, posterior_basis
 from vbdecide.approximators.propriety import check_proper
+from vbdecide.approximators.weighting import log_ratios
 from vbdecide.core.densities import Density, Gaussian, Mixture
 from vbdecide.core.draws import Draws
 from vbdecide.core.errors import InputError, unknown
@@ -21,7 +22,7 @@ from vbdecide.core.types import Array
 from vbdecide.models.base import BaseModel
 
 _MOST_MODES = 8
-_PILOT_TOLERANCE = 0.1
+PILOT_TOLERANCE = 0.1
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,20 +55,24 @@ def _all_modes(model: BaseModel, first: Gaussian, logp: float, rng: np.random.Ge
     return Mixture(special.softmax(np.array(masses)[kept]), tuple(gaussians[i] for i in kept))
 
 
-def _without_gradient(model: BaseModel) -> Start:
+def _without_gradient(model: BaseModel, mode: Mode, rng: np.random.Generator) -> Start:
+    """The best of the initial point, a search without gradients, and the Laplace fit to the smooth part."""
     point = finite_start(model)
     with np.errstate(all="ignore"):
         result = optimize.minimize(
             lambda z: -max(model.logp(z[None])[0], -1e300), point, method="Powell", options={"maxiter": 20}
         )
-    return _around(model, result.x if np.isfinite(result.x).all() else point)
+    starts = [_around(model, found) for found in (point, result.x) if np.isfinite(found).all()]
+    if mode.gaussian is not None:
+        starts.append(Start(mode.gaussian, mode.gaussian.scale))
+    return max(starts, key=lambda start: np.median(log_ratios(model, start.guess, 64, rng)))
 
 
 def _from_pilot(model: BaseModel, mode: Mode, rng: np.random.Generator) -> Start:
     """A rough mean-field fit, with the curvature averaged over it. A degenerate mode may mean an improper posterior."""
     # A search that ended in the neck of a funnel has found the worst place to start.
     guess = _around(model, mode.point if mode.converged else finite_start(model)).guess
-    pilot = optimise(Problem(model, MeanField(), ReverseKL(), Pathwise(), _PILOT_TOLERANCE), guess, None, rng)[0]
+    pilot = optimise(Problem(model, MeanField(), ReverseKL(), Pathwise(), PILOT_TOLERANCE), guess, None, rng)[0]
     basis = posterior_basis(model, pilot, None, rng)
     check_proper(model, pilot, basis, rng)
     return Start(pilot, basis)
@@ -75,9 +80,9 @@ def _from_pilot(model: BaseModel, mode: Mode, rng: np.random.Generator) -> Start
 
 def search(model: BaseModel, rng: np.random.Generator, *, every_mode: bool, smooth: bool) -> Start:
     """Start at the Laplace approximation, or at a pilot fit where the mode is degenerate."""
-    if not smooth:
-        return _without_gradient(model)
     mode = find_mode(model)
+    if not smooth:
+        return _without_gradient(model, mode, rng)
     if mode.gaussian is None:
         return _from_pilot(model, mode, rng)
     guess = _all_modes(model, mode.gaussian, mode.logp, rng) if every_mode else mode.gaussian

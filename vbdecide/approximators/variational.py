@@ -107,7 +107,12 @@ class Variational(Method):
             start = starts.search(problem.model, rng, every_mode=every_mode, smooth=smooth)
         else:
             start = starts.given(problem.model, self.start, rng)
-        density, convergence = optimise(problem, start.guess, start.basis, rng)
+        guess, least_draws = start.guess, 0
+        if self.start is None and problem.gradient.moves_draws and not isinstance(problem.objective, ReverseKL):
+            # Reverse KL can travel any distance on few draws, and its optimum is near those of the other bounds.
+            rough = replace(problem, objective=ReverseKL(), tolerance=starts.PILOT_TOLERANCE)
+            guess, least_draws = optimise(rough, guess, start.basis, rng)[0], 16 * problem.model.dim
+        density, convergence = optimise(problem, guess, start.basis, rng, least_draws)
         if smooth and self.start is not None:
             check_proper(problem.model, density, posterior_basis(problem.model, density, None, rng), rng)
         return density, convergence
