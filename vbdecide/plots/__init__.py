@@ -1,16 +1,20 @@
 """Figures, tables and the HTML page, from finished results. ``docs/figures.md`` shows each."""
 
 from vbdecide.plots.files import save
+from vbdecide.plots.fitting import elbo_trace, error_budget
 from vbdecide.plots.joint import contours
 from vbdecide.plots.maps import metric_map
 from vbdecide.plots.page import save_html
 from vbdecide.plots.regrets import regret_across, regret_against
 from vbdecide.plots.summary import overview
+from vbdecide.plots.tables import to_latex, to_markdown
 from vbdecide.plots.tail_gaps import tails
 from vbdecide.plots.unit_regrets import units
 
 __all__ = [
     "contours",
+    "elbo_trace",
+    "error_budget",
     "metric_map",
     "overview",
     "regret_across",
@@ -18,5 +22,7 @@ __all__ = [
     "save",
     "save_html",
     "tails",
+    "to_latex",
+    "to_markdown",
     "units",
 ]

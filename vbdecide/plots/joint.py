@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.transforms import Affine2D
 
 from vbdecide.core.draws import Draws
 from vbdecide.core.errors import InputError
@@ -15,11 +16,12 @@ from vbdecide.decisions.decision import Decision
 from vbdecide.decisions.losses import Squared
 from vbdecide.decisions.view import View, gather
 from vbdecide.evaluation.pairing import pair
-from vbdecide.interop.objects import as_draws
+from vbdecide.interop.objects import as_approximation
 from vbdecide.plots.canvas import GREY, PALE, REFERENCE, SINGLE, drawing, expect, keys, series, stroke
 from vbdecide.plots.marks import fold, label_axis, limits
 from vbdecide.references.reference import Reference
 
+_DRAWS = 2**15
 _MOST_POINTS = 4000
 _GRID = 200
 _MOST_RIVALS = 100
@@ -56,34 +58,24 @@ def contours(
     rng
         For drawing from fits; fixed by default, so that a figure is the same each time.
     """
-    import seaborn as sns
-
     generator = np.random.default_rng(rng)
     several = isinstance(approximations, dict) and not any(
         isinstance(value, np.ndarray | list) for value in approximations.values()
     )
     named = approximations if several else {"approximation": approximations}
-    truth = reference.draws if isinstance(reference, Reference) else as_draws(reference, rng=generator)
-    sides = [truth, *(as_draws(fit, rng=generator) for fit in named.values())]
+    sides = [_draws(fit, generator) for fit in (reference, *named.values())]
     styles = [REFERENCE, *map(series, range(len(named)))]
     readers = [Decision(Squared(), of=text) for text in (x, y)]
     if decision is not None:
         expect(decision, Decision)
     for reader in filter(None, [*readers, decision]):
-        sides[1:] = [pair(truth, side, reader)[1] for side in sides[1:]]
+        sides[1:] = [pair(sides[0], side, reader)[1] for side in sides[1:]]
     clouds = [_cloud(side, readers) for side in sides]
     with drawing(axes, (SINGLE, 2.9)) as canvas:
         (panel,) = canvas.panels
-        for (points, weights), style in zip(clouds, styles, strict=True):
-            look = {"colors": style["color"], "linestyles": [style["linestyle"]], "linewidths": [0.8, 1.3]}
-            shape: dict[str, Any] = {"x": points[0], "y": points[1], "weights": weights, "ax": panel, "gridsize": 70}
-            if np.ptp(points, axis=1).min() == 0 or abs(np.corrcoef(points)[0, 1]) > 1 - 1e-9:
-                panel.plot(*points[:, :300], ".", color=style["color"], markersize=2)
-                continue
-            if style is REFERENCE:
-                sns.kdeplot(**shape, levels=[_OUTSIDE[0], 1], fill=True, colors=[PALE], cmap=None, cut=1)
-            sns.kdeplot(**shape, levels=_OUTSIDE, cmap=None, cut=1, **look)
-        extents = np.array([[Sample.of(v).quantile(np.array([0.003, 0.997])) for v in points] for points, _ in clouds])
+        for cloud, style in zip(clouds, styles, strict=True):
+            _draw_regions(panel, *cloud, style)
+        extents = np.array([[Sample.of(v).quantile(np.array([0.005, 0.995])) for v in points] for points, _ in clouds])
         panel.set(xlim=limits(extents[:, 0]), ylim=limits(extents[:, 1]))
         entries = [
             (stroke(style), fold(name, 24, 1)) for style, name in zip(styles, ["reference", *named], strict=True)
@@ -94,6 +86,28 @@ def contours(
             label_axis(axis, text, 42)
         canvas.legend(keys(entries))
         return canvas.figure
+
+
+def _draws(fit: Any, rng: np.random.Generator) -> Draws:
+    found = fit.draws if isinstance(fit, Reference) else as_approximation(fit)
+    return found if isinstance(found, Draws) else found.sample(_DRAWS, rng, stratified=True)
+
+
+def _draw_regions(panel: Axes, points: Array, weights: Array, style: dict[str, Any]) -> None:
+    import seaborn as sns
+
+    mean, cov = points @ weights, np.cov(points, aweights=weights)
+    if np.ptp(points, axis=1).min() == 0 or cov[0, 1] ** 2 > (1 - 1e-9) * cov[0, 0] * cov[1, 1]:
+        panel.plot(*points[:, :300], ".", color=style["color"], markersize=2)
+        return
+    # A thin ridge would slip between the points of an upright grid, so the smoothing is done on whitened points.
+    root = np.linalg.cholesky(cov)
+    x, y = np.linalg.solve(root, points - mean[:, None])
+    back = Affine2D(np.block([[root, mean[:, None]], [0, 0, 1]])) + panel.transData
+    shared = {"x": x, "y": y, "weights": weights, "ax": panel, "gridsize": 70, "clip": (-6, 6), "transform": back}
+    if style is REFERENCE:
+        sns.kdeplot(**shared, levels=[_OUTSIDE[0], 1], fill=True, color=PALE, colors=[PALE])
+    sns.kdeplot(**shared, levels=_OUTSIDE, color=style["color"], linestyles=[style["linestyle"]], linewidths=[0.8, 1.3])
 
 
 def _cloud(draws: Draws, readers: list[Decision]) -> tuple[Array, Array]:

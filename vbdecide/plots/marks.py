@@ -39,7 +39,7 @@ def label_axis(axis: Axis, text: str, width: int = 34) -> None:
     axis.set_label_text(fold(text, width, 3) + (f"\n{changes}" if changes else ""))
 
 
-def label_regret_axis(panel: Axes, text: str, values: Any, small: float) -> None:
+def label_regret_axis(panel: Axes, name: str, unit: str, values: Any, small: float) -> None:
     """Make the vertical axis logarithmic above about ``small``, and linear through zero below."""
     finite = np.asarray(values, dtype=float)
     finite = finite[np.isfinite(finite)]
@@ -48,7 +48,7 @@ def label_regret_axis(panel: Axes, text: str, values: Any, small: float) -> None
     panel.set_yscale("symlog", linthresh=knee, linscale=0.6)
     panel.set_ylim(min(1.5 * finite.min(initial=0), -0.2 * knee), 1.6 * max(top, knee))
     panel.yaxis.set_major_formatter(FuncFormatter(number))
-    panel.set_ylabel(fold(text, 34))
+    panel.set_ylabel(f"{name} ({unit})" if len(name + unit) < 26 else f"{name}\n({fold(unit, 28)})")
 
 
 def number(value: float, _position: object = None) -> str:

@@ -20,10 +20,13 @@ _DISTANCES = {
     "elbo_gap": "ELBO gap (nats)",
     "wasserstein1": "Wasserstein-1 (quantity's units)",
     "wasserstein2": "Wasserstein-2 (quantity's units)",
-    "total_variation": "Total variation (probability)",
+    "total_variation": "Total variation of the quantity",
+    "joint_wasserstein2": "Joint Wasserstein-2 (parameters' units)",
+    "joint_total_variation": "Total variation of all parameters",
     "tail_gap": "Tail gap (quantity's units)",
     "khat": "Pareto k-hat",
 }
+_SHARES = {"evpi": "% of the value of perfect information", "risk": "% of the total risk"}
 _BOUND: dict[str, Any] = {"marker": "_", "markersize": 9, "markeredgewidth": 1.3, "linestyle": ""}
 
 
@@ -40,6 +43,7 @@ def regret_against(
     ``axes`` holds one matplotlib axes for each of ``metrics``. With many units, each approximation is shown at
     its worst served unit, as that is what its metrics and bounds describe.
     """
+    expect(comparison, Comparison)
     reports = judged_reports(comparison, decision)
     metrics = [metrics] if isinstance(metrics, str) else metrics
     if odd := [name for name in metrics or [""] if name not in _DISTANCES]:
@@ -50,10 +54,12 @@ def regret_against(
     view = [*tolerances, *bounds, *ends([result.regret for result in results])]
     first = next(iter(reports.values()))
     with drawing(axes, (DOUBLE if len(metrics) > 1 else SINGLE, 2.4), columns=len(metrics), sharey=True) as canvas:
-        canvas.headline(fold(first.decision["name"], 105 if len(metrics) > 1 else 50) + doubt(reports.values()))
+        canvas.headline(
+            fold(decision or comparison.decisions[0], 105 if len(metrics) > 1 else 50) + doubt(reports.values())
+        )
         for panel, metric in zip(canvas.panels, metrics, strict=True):
             whose = "Regret" if first.units is None else "Worst unit's regret"
-            label_regret_axis(panel, f"{whose} ({unit})", view, min(tolerances) / 3)
+            label_regret_axis(panel, whose, unit, view, min(tolerances) / 3)
             _draw_against(panel, list(reports.values()), metric)
             if canvas.own:
                 panel.label_outer()
@@ -82,11 +88,15 @@ def _draw_against(panel: Axes, reports: list[Report], metric: str) -> None:
             panel.plot(found.value, min(bounds), **_BOUND, color=style["color"])
             panel.vlines(found.value, result.regret.value, min(bounds), color=style["color"], linewidth=0.4, alpha=0.5)
     tolerances = [shown_unit(report).tolerance for report in known.values()]
-    # Each unit has its own tolerance, so those differ by more than noise only where the worst unit does.
-    for tolerance in tolerances if np.ptp(tolerances) > 0.2 * max(tolerances) else [np.median(tolerances)]:
-        panel.axhline(tolerance, **TOLERANCE)
-    panel.set_xlim(limits([0, *ends([report.metrics[metric] for report in known.values()])]))
-    label_axis(panel.xaxis, _DISTANCES[metric])
+    left, right = limits([0, *ends([report.metrics[metric] for report in known.values()])], 0.08)
+    if np.ptp(tolerances) <= 0.2 * max(tolerances):
+        panel.axhline(np.median(tolerances), **TOLERANCE)
+    else:
+        # Each unit has its own tolerance, and the approximations serve different units worst.
+        at, reach = np.array([report.metrics[metric].value for report in known.values()]), 0.06 * (right - left)
+        panel.hlines(tolerances, at - reach, at + reach, **TOLERANCE)
+    panel.set_xlim(left, right)
+    label_axis(panel.xaxis, _DISTANCES[metric], 36)
 
 
 def regret_across(
@@ -95,7 +105,8 @@ def regret_across(
     *,
     decision: str | None = None,
     label: str = "Decision",
-    relative: bool = True,
+    relative: str | None = "evpi",
+    joined: bool = True,
     unit: str = LOSS_UNITS,
 ) -> Figure:
     """Each approximation's regret along a loss parameter, such as the level or the cost ratio.
@@ -110,7 +121,10 @@ def regret_across(
     label
         The name of the parameter.
     relative
-        Give regret as a percentage of the value of perfect information, if every report has that; else in ``unit``.
+        Regret is a percentage of ``"evpi"`` (the value of perfect information) or of ``"risk"`` (the total). With
+        None, or where a report has no such share, it is in ``unit``.
+    joined
+        Whether lines join the points, as suits settings that have an order.
     """
     if isinstance(results, Mapping) and results:
         steps = {str(setting): judged_reports(found, decision) for setting, found in results.items()}
@@ -122,10 +136,13 @@ def regret_across(
     if any(set(step) != set(names) for step in steps.values()):
         raise InputError("The comparisons name different approximations; give each the same ones.")
     every = [report for step in steps.values() for report in step.values()]
-    relative = relative and all(report.share_of_evpi is not None for report in every)
+    if relative is not None and relative not in _SHARES:
+        raise unknown("relative scale", relative, _SHARES)
+    if relative and any(getattr(report, f"share_of_{relative}") is None for report in every):
+        relative = None
 
     def factor(report: Report) -> float:
-        return 100 / report.evpi.value if relative else 1.0
+        return 100 / (report.evpi if relative == "evpi" else report.delivered_risk).value if relative else 1.0
 
     at = np.arange(len(steps))
     regrets = {name: [step[name].regret.scaled(factor(step[name])) for step in steps.values()] for name in names}
@@ -134,13 +151,13 @@ def regret_across(
         (panel,) = canvas.panels
         entries = []
         for index, (name, found) in enumerate(regrets.items()):
+            style = series(index) if joined else dots(series(index))
             nudge = (index - (len(names) - 1) / 2) * 0.25 / len(names)
-            panel.errorbar(at + nudge, [e.value for e in found], whiskers(found), **series(index), elinewidth=0.8)
-            entries.append((series(index), fold(name, 30, 1)))
+            panel.errorbar(at + nudge, [e.value for e in found], whiskers(found), **style, elinewidth=0.8)
+            entries.append((style, fold(name, 30, 1)))
         panel.stairs(tolerances, np.arange(len(steps) + 1) - 0.5, baseline=None, **TOLERANCE)
         view = [*tolerances, *(end for found in regrets.values() for end in ends(found))]
-        text = "Regret (% of the value of perfect information)" if relative else f"Regret ({unit})"
-        label_regret_axis(panel, text, view, min(tolerances) / 3)
+        label_regret_axis(panel, "Regret", _SHARES[relative] if relative else unit, view, min(tolerances) / 3)
         _name_steps(panel, list(steps))
         panel.set_xlabel(fold(label, 48))
         panel.set_title(doubt(every).strip())

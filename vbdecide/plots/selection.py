@@ -26,11 +26,11 @@ def judged_reports(result: Report | Comparison, decision: str | None) -> dict[st
     return reports
 
 
-def by_name(results: Any, kind: type, default: str) -> dict[str, Any]:
-    """A mapping of results of one kind, or a single one under the name ``default``."""
+def by_name(results: Any, default: str, *kinds: type) -> dict[str, Any]:
+    """A mapping of results of these kinds, or a single one under the name ``default``."""
     named = results if isinstance(results, Mapping) and results else {default: results}
     for result in named.values():
-        expect(result, kind)
+        expect(result, *kinds)
     return {str(name): result for name, result in named.items()}
 
 
