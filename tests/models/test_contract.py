@@ -66,6 +66,24 @@ def test_log_evidence_matches_importance_sampling(name):
     )
 
 
+@pytest.mark.parametrize(("rows", "varying"), [(4, False), (12, False), (12, True)])
+def test_quadrature_matches_the_dense_marginal_density(rows, varying):
+    """Four rows are fewer than the coefficients: a funnel, on which importance sampling is no judge."""
+    data, half = table(rows), priors.HalfNormal(1)
+    chosen = {"beta": priors.Normal(0, 1), "sigma": half} | ({"sd_g": half} if varying else {})
+    model = vb.models.glm("real ~ x * w + exposure" + " + (1 | g)" * varying, data, priors=chosen)
+    x, same = model.rows.x, np.equal.outer(*[data.g.to_numpy()] * 2) * varying
+    u = np.linspace(-12, 3, 151)
+    sigma, tau = np.exp(np.meshgrid(u, u, indexing="ij"))[..., None, None]
+    cov = x @ x.T + sigma**2 * np.eye(rows) + tau**2 * same
+    squares = np.linalg.solve(cov, model.rows.y) @ model.rows.y
+    joint = -(np.linalg.slogdet(2 * np.pi * cov)[1] + squares) / 2 + np.add.outer(*[half.of_log(u)[0]] * 2)
+    exact = model.exact_posterior()
+    assert exact.log_evidence == pytest.approx(special.logsumexp(joint) + 2 * np.log(0.1), abs=1e-4)
+    draws = model.to_draws(exact.density.sample(2**14, np.random.default_rng(0), stratified=True))
+    assert draws["sigma"].mean() == pytest.approx(special.softmax(joint).sum(axis=1) @ np.exp(u), rel=1e-3)
+
+
 @pytest.mark.parametrize("centered", [False, True])
 def test_eight_schools_known_answers(centered):
     model = vb.models.eight_schools(centered)
@@ -88,6 +106,7 @@ def test_improper_posteriors_are_not_exact():
     flat = priors.Flat()
     assert vb.models.normal_hierarchy([1, 2], 1, mu_prior=flat, tau_prior=flat).exact_posterior() is None
     assert vb.models.glm("real ~ x + I(2 * x)", table(), priors={"beta": flat}).exact_posterior() is None
+    assert vb.models.glm("I(3 * x) ~ x", table()).exact_posterior() is None
     assert vb.models.glm("y ~ 1", {"y": [2.0] * 9}).exact_posterior() is None
 
 

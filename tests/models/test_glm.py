@@ -182,6 +182,13 @@ def test_categories_are_told_from_numbers():
         vb.models.glm("real ~ C(x)", data)
 
 
+def test_a_column_may_be_called_offset():
+    data = table().assign(offset=lambda d: np.log(d.exposure))
+    formulas = {"count ~ x + offset(log(exposure))": None, "count ~ x + offset(offset)": None, "count ~ x": "offset"}
+    models = [vb.models.glm(formula, data, "poisson", offset=offset) for formula, offset in formulas.items()]
+    assert len({model.logp(np.ones((1, 2)))[0] for model in models}) == 1
+
+
 def test_centring_follows_how_much_each_group_knows():
     assert vb.models.glm("real ~ x + (1 | g)", table(3000)).centered == (True,)
     assert vb.models.glm("hit ~ x + (1 | g)", table(30), "bernoulli").centered == (False,)

@@ -14,6 +14,7 @@ from vbdecide.models.model import Model
 
 # Work arrays of this many numbers stay in a processor's second-level cache.
 CACHE_CELLS = 2**15
+_FOLD = 16
 
 
 class BuiltinModel(Model):
@@ -91,6 +92,16 @@ def column(vector: Array, points: Array) -> Array:
 def inner(a: Array, b: Array) -> Any:
     """The sum of products down the first axis."""
     return a.dot(b) if a.ndim == 1 else np.einsum("in,in->n", a, b)
+
+
+def sum_of_logs(factors: Array) -> Any:
+    """The sum of logarithms down the first axis. Factors are multiplied first, which saves most of the logarithms."""
+    whole = len(factors) // _FOLD * _FOLD
+    if factors.size < 1024 or not whole:
+        return np.add.reduce(np.log(factors))
+    products = np.multiply.reduce(factors[:whole].reshape(_FOLD, -1, *factors.shape[1:]))
+    total = np.add.reduce(np.log(products))
+    return total if whole == len(factors) else total + np.add.reduce(np.log(factors[whole:]))
 
 
 def finite_array(name: str, values: Any) -> Array:

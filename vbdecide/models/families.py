@@ -14,23 +14,12 @@ from scipy import special
 from vbdecide.core.errors import InputError
 from vbdecide.core.types import Array
 from vbdecide.models import counts
-from vbdecide.models.builtin import column, inner
+from vbdecide.models.builtin import column, inner, sum_of_logs
 from vbdecide.models.priors import Exponential, Gamma, InverseGamma, ScalePrior
 from vbdecide.models.rows import Rows
 
 # The log likelihood, then its derivatives in eta and in each of the logs if they were asked for.
 Terms = tuple[Any, Any, Sequence[Any]]
-_FOLD = 16
-
-
-def sum_of_logs(factors: Array) -> Any:
-    """The sum of logarithms down the first axis. Factors are multiplied first, which saves most of the logarithms."""
-    whole = len(factors) // _FOLD * _FOLD
-    if factors.size < 1024 or not whole:
-        return np.add.reduce(np.log(factors))
-    products = np.multiply.reduce(factors[:whole].reshape(_FOLD, -1, *factors.shape[1:]))
-    total = np.add.reduce(np.log(products))
-    return total if whole == len(factors) else total + np.add.reduce(np.log(factors[whole:]))
 
 
 class Family(ABC):

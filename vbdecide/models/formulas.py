@@ -16,7 +16,7 @@ from vbdecide.models.tables import as_frame, check_levels, complete_column, prep
 from vbdecide.models.terms import NUMPY_FUNCTIONS, columns_used
 
 _VARYING = re.compile(r"(?:\+|(?<=~))\s*\(\s*1\s*\|\s*((?:`[^`]*`|[^()|`])+)\)(?=\s*(?:[-+]|$))")
-_CONTEXT = {name: getattr(np, name) for name in NUMPY_FUNCTIONS} | {"offset": np.positive}
+_CONTEXT = {name: getattr(np, name) for name in NUMPY_FUNCTIONS} | {"offset": np.positive, "Offset": np.positive}
 
 
 @dataclass(frozen=True)
@@ -118,6 +118,9 @@ def formula_design(
         offset = f"`{offset}`" if offset in frame else offset
         taken |= set(columns_used(offset, frame.columns))
         fixed += f" + offset({offset})"
+    if "offset" in frame:
+        # formulaic looks among the columns first, so this one would hide the function.
+        fixed = re.sub(r"\boffset\(", "Offset(", fixed)
     left, right = _parse(fixed, [name for name in frame.columns if name not in taken])
     response = _materialise(left, prepared(frame, _merged(_used(term, frame) for term in left)))
     if response.shape[1] != 1 or response.model_spec.column_names[0] != left[0].factors[0].expr:
@@ -164,7 +167,7 @@ def _first_line(error: BaseException) -> str:
 
 
 def _is_offset(term: Any) -> bool:
-    marked = any(factor.expr.startswith("offset(") for factor in term.factors)
+    marked = any(factor.expr.startswith(("offset(", "Offset(")) for factor in term.factors)
     if marked and len(term.factors) > 1:
         raise InputError(f"The term {term} multiplies an offset; move the product inside offset(...).")
     return marked

@@ -58,7 +58,10 @@ class LinearGaussian:
         self.centre = basis @ factor[:p, p]
         self.basis = basis @ np.linalg.svd(within[:, :p] @ basis)[2].T if len(within) else basis
         change = np.block([[self.basis, -self.centre[:, None]], [np.zeros(p), 1.0]])
-        self.prior, self.within = ((rows @ change).T @ (rows @ change) for rows in (prior, within))
+        self.rows = prior @ change, within @ change
+        # Rounding in a direction that the data do not see would look like information as sigma falls.
+        self.rows[1][:, np.flatnonzero(np.linalg.norm(self.rows[1][:, :p], axis=0) < 1e-10 * sigma)] = 0
+        self.prior, self.within = (rows.T @ rows for rows in self.rows)
         self.means = means @ change
         self.constant = constant - np.log(np.abs(np.diag(factor)[:p])).sum() + p * LOG_ROOT_TWO_PI
         self.sizes, self.kind, self.repeats = np.unique(counts, return_inverse=True, return_counts=True)
@@ -67,16 +70,15 @@ class LinearGaussian:
             self.scatter[:, :, k] = self.means[self.kind == k].T @ self.means[self.kind == k]
         self.block = max(128, _CELLS // (len(counts) + (p + 1) ** (2 if len(counts) else 1)))
 
-    def _factor(self, log_scales: Array) -> tuple[Array, Array, Array, Array | None]:
-        """The precision's Cholesky factor L: its diagonal, L^-1 of the data, the misfit, and L if not diagonal."""
+    def _factor(self, log_scales: Array) -> tuple[Array, Array, Array | None]:
+        """The precision's Cholesky factor L: its diagonal, L^-1 of the data, and L if not diagonal."""
         p = self.size
         noise, spread = np.exp(2 * log_scales.T)
         if not len(self.counts):
             # The basis makes both matrices diagonal in the coefficients.
-            diagonal = np.diag(self.prior)[:, None] + np.diag(self.within)[:, None] / noise
-            pivots = np.sqrt(diagonal[:p])
+            pivots = np.sqrt(np.diag(self.prior)[:p, None] + np.diag(self.within)[:p, None] / noise)
             solved = (self.prior[:p, p, None] + self.within[:p, p, None] / noise) / pivots
-            return pivots, solved, diagonal[p] - np.sum(solved**2, axis=0), None
+            return pivots, solved, None
         weights = self.sizes[:, None] / (noise + self.sizes[:, None] * spread)
         lower = np.tensordot(self.scatter, weights, 1) + self.prior[..., None] + self.within[..., None] / noise
         # Unlike LAPACK, this gives NaN for one hopeless matrix without failing the batch.
@@ -84,14 +86,21 @@ class LinearGaussian:
             lower[j:, j] -= np.einsum("ikn,kn->in", lower[j:, :j], lower[j, :j])
             if j < p:
                 lower[j:, j] /= np.sqrt(lower[j, j])
-        return lower[np.arange(p), np.arange(p)], lower[p, :p], lower[p, p], lower
+        return lower[np.arange(p), np.arange(p)], lower[p, :p], lower
 
     def log_marginal(self, log_scales: Array) -> Array:
         """The log density of the data given rows of log ``sigma`` and log ``tau``."""
         values = []
         for start in range(0, len(log_scales), self.block):
             part = log_scales[start : start + self.block]
-            pivots, _, misfit, _ = self._factor(part)
+            pivots, solved, lower = self._factor(part)
+            if lower is None:
+                # Squared residuals, unlike a difference of squares, stay accurate when the fit is nearly perfect.
+                best = np.vstack([solved / pivots, -np.ones(len(part))])
+                in_prior, in_data = (np.sum((rows @ best) ** 2, axis=0) for rows in self.rows)
+                misfit = in_prior + in_data * np.exp(-2 * part[:, 0])
+            else:
+                misfit = lower[-1, -1]
             inflation = self.repeats @ np.log1p(np.outer(self.sizes, np.exp(2 * (part[:, 1] - part[:, 0]))))
             value = self.constant - self.n_rows * part[:, 0] - np.log(pivots).sum(axis=0) - (inflation + misfit) / 2
             values.append(np.where((misfit > -1e-6) & np.isfinite(value), value, -np.inf))
@@ -100,7 +109,7 @@ class LinearGaussian:
     def draw(self, log_scales: Array, normals: Array) -> tuple[Array, Array]:
         """Coefficients and group effects given the scales, from a row of standard normals for each."""
         p = self.size
-        pivots, solved, _, lower = self._factor(log_scales)
+        pivots, solved, lower = self._factor(log_scales)
         white = solved + normals[:p]
         for j in reversed(range(p)):
             if lower is not None:

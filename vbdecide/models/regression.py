@@ -74,7 +74,8 @@ class Regression(RowModel):
         k, prior = self._n_own, self.prior
         beta = np.linalg.lstsq(prior.root, prior.shift, rcond=1e-14)[0]
         guess = State(beta, [np.zeros(at.stop - at.start) for at in self._groups], self._logs[:k])
-        state, groups = rough_fit(self.likelihood, prior, [scale.prior for scale in self.scales[:k]], guess)
+        own_priors = [scale.prior for scale in self.scales[:k]]
+        state, groups = rough_fit(self.likelihood, prior, own_priors, guess, "sigma" in self.family.scales)
         sds = [sd if scale.prior else scale.value for scale, (sd, _) in zip(self.scales[k:], groups, strict=True)]
         self._logs = [*state.logs, *np.log(sds)]
         informed = [sd**2 * precision > _CENTRE_ABOVE for sd, (_, precision) in zip(sds, groups, strict=True)]
@@ -223,6 +224,9 @@ class Regression(RowModel):
 
     def _solve(self, data: NormalLikelihood) -> ExactPosterior | None:
         if not self.prior.is_normal or len(self._groups) > 1:
+            return None
+        # Residuals that are only rounding mean a perfect fit, whose posterior is improper.
+        if self.scales[0].prior and np.exp(self._logs[0]) < 1e-13 * np.abs(data.within[:, -1]).max() / data.n_rows**0.5:
             return None
         levels = self.dim - self._p - len(self._free)
         means, counts = np.zeros((levels, self._p + 1)), np.zeros(levels)

@@ -15,9 +15,16 @@ _LOG_MOVES = np.array([0, -0.02, 0.02, -0.1, 0.1, -0.4, 0.4, -1.5, 1.5, -4])
 
 
 def rough_fit(
-    likelihood: Likelihood, prior: CoefficientPriors, scale_priors: Sequence[ScalePrior | None], state: State
+    likelihood: Likelihood,
+    prior: CoefficientPriors,
+    scale_priors: Sequence[ScalePrior | None],
+    state: State,
+    noisy: bool,
 ) -> tuple[State, list[tuple[float, float]]]:
     """Improve ``state`` by coordinate ascent; a scale with no prior stays as it is.
+
+    ``noisy`` says that the first scale is a noise sd. The degrees of freedom that the fit uses up are then
+    allowed for, or it would fall to zero with as many coefficients as rows.
 
     Also gives, for each grouping, the sd of its effects by the method of moments (the joint mode
     would put it at zero) and the precision that a typical group's data give its own effect.
@@ -25,34 +32,46 @@ def rough_fit(
     groups = [(0.0, 0.0)] * len(state.effects)
     with np.errstate(all="ignore"):
         for done in range(_ROUNDS):
-            state, gain = _newton_step(likelihood, prior, state)
+            state, gain, freedom = _newton_step(likelihood, prior, state)
             for i in range(len(groups)):
-                groups[i] = _update_effects(likelihood, state, i)
-            moved = [_update_scale(likelihood, state, i, p) for i, p in enumerate(scale_priors) if p is not None]
+                sd, precision = _update_effects(likelihood, state, i)
+                groups[i] = sd, float(np.median(precision))
+                freedom += np.sum(precision / (precision + sd**-2))
+            moved = [
+                _update_scale(likelihood, state, i, own, freedom if noisy and i == 0 else 0.0)
+                for i, own in enumerate(scale_priors)
+                if own is not None
+            ]
             if (gain < 1e-3 or (groups and done >= _ROUNDS_WITH_GROUPS)) and not any(moved) and (done or not groups):
                 break
     return state, groups
 
 
-def _newton_step(likelihood: Likelihood, prior: CoefficientPriors, state: State) -> tuple[State, float]:
+def _newton_step(likelihood: Likelihood, prior: CoefficientPriors, state: State) -> tuple[State, float, float]:
+    """The new state, the rise in log density, and the effective number of coefficients."""
     grad = state.zeros()
     value = likelihood.evaluate(state, grad) + prior.evaluate(state.beta, grad.beta)
     # Heavy tails give some rows negative curvature; its size still makes a step that climbs.
-    information = (prior.root.T * np.abs(prior.curvature(state.beta))) @ prior.root
+    from_prior = (prior.root.T * np.abs(prior.curvature(state.beta))) @ prior.root
+    information = from_prior.copy()
     for rows, weights in likelihood.weighted_rows(state):
         scaled = rows.x * np.sqrt(np.abs(weights))[:, None]
         information += scaled.T @ scaled
     norms = np.sqrt(np.diag(information)) + 1e-150
+    freedom = float(len(norms))
     if np.isfinite(information).all():
-        step = np.linalg.solve(information / np.outer(norms, norms) + 1e-13 * np.eye(len(norms)), grad.beta / norms)
+        cov = np.linalg.inv(information / np.outer(norms, norms) + 1e-13 * np.eye(len(norms)))
+        step = cov @ (grad.beta / norms)
+        freedom -= np.sum(cov * from_prior / np.outer(norms, norms))
         for length in 0.25 ** np.arange(12):
             trial = state._replace(beta=state.beta + length * step / norms)
             if (gain := likelihood.evaluate(trial, None) + prior.evaluate(trial.beta, None) - value) >= 0:
-                return trial, gain
-    return state, 0.0
+                return trial, gain, freedom
+    return state, 0.0, freedom
 
 
-def _update_effects(likelihood: Likelihood, state: State, which: int) -> tuple[float, float]:
+def _update_effects(likelihood: Likelihood, state: State, which: int) -> tuple[float, Array]:
+    """Move one grouping's effects in place; give their sd and the precision that each gets from the data."""
     grad, effects = state.zeros(), state.effects[which]
     before = likelihood.evaluate(state, grad)
     precision = np.full(len(effects), 1e-300)
@@ -68,15 +87,15 @@ def _update_effects(likelihood: Likelihood, state: State, which: int) -> tuple[f
         effects[:] = start + length * (target - start)
         if likelihood.evaluate(state, None) - before >= (effects @ effects - start @ start) / (2 * variance):
             break
-    return float(np.sqrt(variance)), typical
+    return float(np.sqrt(variance)), precision
 
 
-def _update_scale(likelihood: Likelihood, state: State, which: int, prior: ScalePrior) -> bool:
+def _update_scale(likelihood: Likelihood, state: State, which: int, prior: ScalePrior, freedom: float) -> bool:
     def repeated(values: Array) -> Array:
         return np.repeat(values[:, None], len(_LOG_MOVES), axis=1)
 
     logs = [log + _LOG_MOVES * (i == which) for i, log in enumerate(state.logs)]
     values = likelihood.evaluate(State(repeated(state.beta), [repeated(e) for e in state.effects], logs), None)
-    best = int(np.argmax(np.fmax(values + prior.of_log(logs[which])[0], -np.inf)))
+    best = int(np.argmax(np.fmax(values + freedom * logs[which] + prior.of_log(logs[which])[0], -np.inf)))
     state.logs[which] = logs[which][best]
     return best > 0

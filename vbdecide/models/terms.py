@@ -6,7 +6,7 @@ from collections.abc import Collection
 from vbdecide.core.errors import InputError, unknown
 
 NUMPY_FUNCTIONS = ("abs", "cos", "exp", "expm1", "log", "log10", "log1p", "log2", "maximum", "minimum", "sin", "sqrt")
-_ENCODERS = ("C", "I", "Q", "bs", "center", "cr", "offset", "poly", "scale", "standardize")
+_ENCODERS = ("C", "I", "Q", "bs", "center", "cr", "offset", "Offset", "poly", "scale", "standardize")
 _CONTRASTS = ("Diff", "Helmert", "Sum", "Treatment")
 _FUNCTIONS = (*NUMPY_FUNCTIONS, *_ENCODERS, *_CONTRASTS)
 _QUALIFIED = {f"np.{name}" for name in NUMPY_FUNCTIONS} | {f"contr.{name.lower()}" for name in _CONTRASTS}
