@@ -1,0 +1,109 @@
+import os
+import signal
+import threading
+import time
+
+import numpy as np
+import pytest
+
+import vbdecide as vb
+from tests.references import traps
+from vbdecide.references import chain
+from vbdecide.references.ladder import next_rung
+
+COV = np.array([[1e4, 0.999], [0.999, 1e-4]])
+PRECISION = np.linalg.inv(COV)
+
+
+@pytest.fixture(autouse=True)
+def _in_this_process(monkeypatch):
+    monkeypatch.setattr(chain, "_WORTH_WORKERS_SECONDS", np.inf)
+
+
+def ridge(on_call=lambda: None):
+    def density(p):
+        on_call()
+        return -0.5 * p["x"] @ PRECISION @ p["x"]
+
+    return vb.Model(density, {"x": vb.real(2)}, grad=lambda p: {"x": -PRECISION @ p["x"]})
+
+
+def in_sampler(action):
+    """Run ``action`` on the 200th evaluation made by nutpie's thread."""
+    calls = []
+
+    def on_call():
+        if threading.current_thread() is not threading.main_thread():
+            calls.append(1)
+            if len(calls) == 200:
+                action()
+
+    return ridge(on_call), calls
+
+
+def nuts(model, **options):
+    return vb.reference(model, "nuts", effective_size=500, rng=0, **options)
+
+
+def test_a_badly_scaled_ridge_is_sampled_and_extended():
+    first = nuts(ridge())
+    more = first.extend(2000, rng=1)
+    assert not more.diagnostics.failures
+    assert more.diagnostics.effective_size > 1800
+    assert more.draws.chains == 4
+    assert np.array_equal(more.draws["x"][:300], first.draws["x"][:300])
+    assert np.cov(more.draws["x"].T) == pytest.approx(COV, rel=0.12)
+
+
+def test_workers_give_the_same_draws(monkeypatch):
+    alone = nuts(ridge())
+    monkeypatch.setattr(chain, "_WORTH_WORKERS_SECONDS", 0)
+    assert np.array_equal(nuts(ridge()).unconstrained, alone.unconstrained)
+
+
+def test_the_users_exception_comes_back_as_itself():
+    model, _ = in_sampler(lambda: {}["mine"])
+    with pytest.raises(KeyError, match="mine"):
+        nuts(model)
+
+
+def test_ctrl_c_stops_the_chains():
+    model, calls = in_sampler(lambda: (os.kill(os.getpid(), signal.SIGINT), time.sleep(0.3)))
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            nuts(model)
+    finally:
+        signal.signal(signal.SIGINT, previous)
+    count = len(calls)
+    time.sleep(0.2)
+    assert len(calls) == count
+
+
+def test_running_out_of_time_in_a_chain_is_a_curable_failure():
+    model, _ = in_sampler(lambda: time.sleep(1))
+    found = nuts(model, max_seconds=1).diagnostics
+    assert "max_seconds" in " ".join(found.failures)
+    assert found.curable
+
+
+def test_chains_that_cannot_cross_between_modes_fail():
+    model = vb.models.gaussian_mixture([0.9, 0.1], [[-9.0], [9.0]], [[[1.0]], [[1.0]]])
+    reference = nuts(model)
+    assert "2 modes" in reference.diagnostics.failures[0]
+    assert not reference.diagnostics.curable
+    assert np.ptp(reference.draws["theta"]) > 18
+
+
+def test_a_funnel_is_never_trusted():
+    reference = vb.reference(traps.funnel(3).model, effective_size=500, rng=0)
+    assert reference.method == "nuts"
+    assert "diverged" in reference.diagnostics.failures[0]
+    assert [sentence.split()[0] for sentence in reference.skipped] == ["No", "Importance"]
+
+
+def test_the_rung_after_importance_sampling_is_the_last():
+    weighted = vb.reference(ridge(), "importance", effective_size=500, rng=0)
+    climbed = next_rung(weighted, "Because.", rng=0)
+    assert (climbed.method, climbed.skipped, climbed.diagnostics.failures) == ("nuts", ("Because.",), ())
+    assert next_rung(climbed, "Again.", rng=0) is None
