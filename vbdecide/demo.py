@@ -43,5 +43,6 @@ def run(figure: str) -> Iterator[str]:
     yield _paragraph(
         f"The same fit is {reports[0].verdict} for the estimate and {reports[1].verdict} for the limit. Its spread is "
         f"{reports[1].metrics['sd_ratio'].value:.0%} of the true one: an estimate does not depend on the spread, "
-        f"but a limit does. The figure of the second decision is in {figure}."
+        "but a limit does."
     )
+    yield f"The figure of the second decision is in {figure}"

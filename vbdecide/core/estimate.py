@@ -1,5 +1,6 @@
 """A number with its 95% interval."""
 
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass, replace
 from typing import Any, Literal, Self
 
@@ -31,6 +32,12 @@ class Estimate:
     def exact(cls, value: float) -> Self:
         """A number without Monte Carlo error."""
         return cls(value, value, value, "exact")
+
+    @classmethod
+    def total(cls, estimates: Iterable["Estimate"]) -> Self:
+        """The sum of estimates whose intervals hold together, so that their ends add up."""
+        parts = list(estimates)
+        return cls(sum(e.value for e in parts), sum(e.low for e in parts), sum(e.high for e in parts))
 
     def scaled(self, factor: float) -> Self:
         """The same estimate in units ``factor`` (positive) times smaller."""

@@ -29,7 +29,7 @@ def search_list(cost: Cost, options: Sequence[Any]) -> Any:
 def search_line(cost: Cost, actions: Interval, hints: Array, *, convex: bool) -> list[Any]:
     """The bottom of each of the deepest valleys on a line, best first. ``hints`` say where to look closely."""
     centre, reach = float(np.median(hints)), float(np.ptp(hints)) or abs(float(hints[0])) or 1.0
-    points = [hints, [end for end in (actions.low, actions.high) if np.isfinite(end)]]
+    points: list[Any] = [hints, [end for end in (actions.low, actions.high) if np.isfinite(end)]]
     if not convex:
         # The action need not be on the quantity's scale, so look far and wide as well.
         ladder = 2.0 ** np.arange(-6, 13)

@@ -191,8 +191,7 @@ def _driver(attribution: Attribution, total: Finding) -> str | None:
 
 
 def _risk(side: Side, actions: list[Any]) -> Estimate:
-    scores = sum(p.risk.scores(p.losses(action), p.weights) for p, action in zip(side.problems, actions, strict=True))
-    return skewed_estimate(side.sample, np.asarray(scores), ALPHA)
+    return skewed_estimate(side.sample, side.scores(actions), ALPHA)
 
 
 def _approximation(fit: Fit, approx: Side) -> dict[str, Any]:

@@ -7,7 +7,7 @@ four parts from the approximation and the rest from the reference; Shapley value
 import itertools
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from scipy import special
@@ -15,6 +15,7 @@ from scipy import special
 from vbdecide.core.draws import Draws
 from vbdecide.core.types import Array
 from vbdecide.core.weighted import representative_rows, weighted_mean
+from vbdecide.decisions.actions import Interval
 from vbdecide.decisions.decision import Decision
 from vbdecide.decisions.losses import Function
 from vbdecide.decisions.risks import Mean
@@ -121,8 +122,15 @@ def attribute(decision: Decision, settled: Settled, rng: np.random.Generator) ->
     hybrids = Hybrids([values for values, _ in thinned], [weights for _, weights in thinned], rng)
     least = [problem.risk_of(finding.best) for problem, finding in zip(truth.problems, findings, strict=True)]
 
+    drift = None
+    if settled.simulation is not None and type(truth.problems[0].actions) is Interval:
+        # Every hybrid meets the same simulation noise, so the reference's own shows what to take off.
+        drift = np.subtract(_solve(decision, settled, *hybrids((0, 0, 0, 0))), [finding.best for finding in findings])
+
     def regret_of(taken: tuple[int, ...]) -> float:
         actions = _solve(decision, settled, *hybrids(taken))
+        if drift is not None:
+            actions = list(cast(Interval, truth.problems[0].actions).nearest(actions - drift))
         excess = [p.risk_of(a) - floor for p, a, floor in zip(truth.problems, actions, least, strict=True)]
         return float(np.sum(excess if decision.constraints else np.maximum(excess, 0)))
 

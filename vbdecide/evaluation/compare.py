@@ -92,7 +92,9 @@ class Comparison:
 
     def table(self, decision: str) -> list[tuple[str, ...]]:
         """The header and rows for one decision, least regret first."""
-        rows = [("approximation", "verdict", "picks", "regret [95% interval]", "of EVPI", "cause", "ELBO gap")]
+        rows: list[tuple[str, ...]] = [
+            ("approximation", "verdict", "picks", "regret [95% interval]", "of EVPI", "cause", "ELBO gap")
+        ]
         for name in sorted(self.approximations, key=lambda name: self[name, decision].regret.value):
             report = self[name, decision]
             picks = report.decision["action_text"] if report.units is None else f"for {len(report.units)} units"

@@ -93,25 +93,22 @@ def judge(
         worths = [evpi(p, reference.sample, r.best, each) for p, r in zip(reference.problems, regrets, strict=True)]
     else:
         worths = _predictive_worths(decision, reference, simulation, each)
-    total_worth = _sum(worths)
+    total_worth = Estimate.total(worths)
     stable = [worth for worth in worths if np.isfinite(worth.high)]
-    floor = _sum(stable or worths).scaled(1 / len(worths))
+    floor = Estimate.total(stable or worths).scaled(1 / len(worths))
     units = []
     for at, (found, worth) in enumerate(zip(regrets, worths, strict=True)):
         scale = Estimate(max(worth.value, floor.value), max(worth.low, floor.low), max(worth.high, floor.high))
         finding = Finding(actions[at], found.best, found.rival, found.estimate, worth, _tolerance(decision, scale))
         violations = _violations(approx.problems[at], reference, at, actions[at], each)
-        units.append(_with_growth(_with_doubts(replace(finding, violations=violations), reference, at, found)))
+        units.append(
+            _with_growth(_with_doubts(replace(finding, violations=violations), reference, at, found), found.lead)
+        )
     if len(units) == 1:
         return Judgement(units, units[0])
-    regret_sum = _sum([unit.regret for unit in units])
+    regret_sum = Estimate.total([unit.regret for unit in units])
     total = Finding(actions, None, None, regret_sum, total_worth, _tolerance(decision, total_worth))
     return Judgement(units, _with_growth(total))
-
-
-def _sum(estimates: list[Estimate]) -> Estimate:
-    # The intervals hold together, so their ends add up.
-    return Estimate(*(sum(getattr(e, end) for e in estimates) for end in ("value", "low", "high")))
 
 
 def _tolerance(decision: Decision, worth: Estimate) -> Estimate:
@@ -160,20 +157,26 @@ def _with_doubts(finding: Finding, reference: Side, at: int, found: Regret) -> F
             "Cap the loss; more draws help only if the tail is light."
         )
         growth = 4.0 if sample.effective_size < 8000 else np.inf
-    elif shortfall := unresolved_tail(problem, sample, action):
-        doubt, growth = "The reference has too few draws in the tail that the decision depends on.", 4 * shortfall
+    elif finding.verdict == "undetermined" and not np.ptp(problem.quantity, axis=0).any():
+        doubt, growth = "The quantity is constant in the reference; decide about a variable that varies.", 30.0
+    elif (shortfall := unresolved_tail(problem, sample, action)) or np.isinf(finding.regret.high):
+        doubt, growth = (
+            "The reference has too few draws in the tail that the decision depends on.",
+            4 * (shortfall or 5),
+        )
     else:
         return finding
     return replace(finding, regret=replace(finding.regret, high=np.inf), doubt=doubt, growth=growth)
 
 
-def _with_growth(finding: Finding) -> Finding:
+def _with_growth(finding: Finding, lead: float = 0.0) -> Finding:
     if finding.verdict != "undetermined" or finding.doubt:
         return finding
     if np.isinf(finding.tolerance.high):
         doubt = "The value of perfect information is infinite or unstable, so give a tolerance in the loss's units."
         return replace(finding, doubt=doubt, growth=np.inf)
-    pairs = [(finding.regret, finding.tolerance)]
+    regret = finding.regret
+    pairs = [(replace(regret, value=-lead) if regret.value == 0 else regret, finding.tolerance)]
     pairs += [(v.probability, Estimate.exact(v.allowed)) for v in finding.violations]
     return replace(finding, growth=max(_growth(*pair) for pair in pairs if judge_against(*pair) == "undetermined"))
 
@@ -186,5 +189,5 @@ def _growth(value: Estimate, limit: Estimate) -> float:
     if gap == 0 or np.isinf(margins):
         return 4.0
     ratio = (margins + gap) / gap
-    # Near zero, regret's upper limit falls with the number of draws itself.
-    return max(2.0, 2 * ratio if value.value < 0.1 * limit.value else 2 * ratio**2)
+    # Near zero regret, and for events never seen, the upper limit falls with the number of draws itself.
+    return max(2.0, 2 * ratio if 0 <= value.value < 0.1 * limit.value or limit.value == 0 else 2 * ratio**2)

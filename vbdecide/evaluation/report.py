@@ -88,7 +88,7 @@ class Report:
         if data["format_version"] != FORMAT_VERSION:
             raise InputError(f"The report has format {data['format_version']!r}; upgrade vbdecide to read it.")
         try:
-            rebuilt = {name: Estimate(**_restored(data[name])) for name in _ESTIMATES} | {
+            rebuilt: dict[str, Any] = {name: Estimate(**_restored(data[name])) for name in _ESTIMATES} | {
                 "metrics": {name: Estimate(**_restored(found)) for name, found in data["metrics"].items()},
                 "bounds": {name: Bound(**_restored(found)) for name, found in data["bounds"].items()},
                 "constraints": _violations(data["constraints"]),
@@ -182,4 +182,5 @@ def _violations(found: list[Any]) -> tuple[Violation, ...]:
 
 def _unit(fields: Mapping[str, Any]) -> Unit:
     estimates: dict[str, Any] = {name: Estimate(**_restored(fields[name])) for name in ("regret", "evpi")}
-    return Unit(**(_restored(fields) | estimates | {"constraints": _violations(fields["constraints"])}))
+    estimates["constraints"] = _violations(fields["constraints"])
+    return Unit(**(_restored(fields) | estimates))

@@ -1,7 +1,7 @@
 """A decision laid over one set of draws."""
 
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -76,6 +76,11 @@ class Side:
         blocks = np.unique(whole.blocks[rows], return_inverse=True)[1]
         sample = Sample(quantity, np.repeat(weights / repeats, repeats), np.repeat(blocks, repeats), size * repeats)
         return cls(draws, view.used, sample, decision.problems(quantity, sample.weights), repeats, size)
+
+    def scores(self, actions: list[Any]) -> Array:
+        """For each row, a score whose weighted mean is the total risk of one action for each unit."""
+        pairs = zip(self.problems, actions, strict=True)
+        return np.asarray(sum(p.risk.scores(p.losses(action), p.weights) for p, action in pairs))
 
     def sample_of(self, values: Array, most: int = 2**17) -> Sample:
         """Per-row ``values`` with this side's weights and blocks; simulated outcomes are thinned to ``most``."""

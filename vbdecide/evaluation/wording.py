@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from vbdecide.core.estimate import Estimate
+from vbdecide.evaluation.results import judge_against
 
 if TYPE_CHECKING:
     from vbdecide.evaluation.report import Report
@@ -42,15 +43,15 @@ def show_actions(action: Any, other: Any = None) -> str:
         return str(action)
     digits = 3 if abs(action) < 1000 else len(str(int(abs(action))))
     if isinstance(other, float) and 0 < abs(action - other) < abs(action):
-        digits = max(digits, min(12, 1 + math.ceil(math.log10(abs(action) / abs(action - other)))))
+        digits = max(digits, min(15, 1 + math.ceil(math.log10(abs(action) / abs(action - other)))))
     return f"{round(action, 12) if other is None else action:.{digits}g}"
 
 
 def percent(share: float) -> str:
     """A share as a percentage, without false precision."""
-    return (
-        f"{share:,.0%}" if abs(share) >= 0.095 or share == 0 else f"{share:.1%}" if abs(share) >= 5e-4 else "under 0.1%"
-    )
+    if 0 < abs(share) < 5e-4:
+        return "under 0.1%"
+    return f"{share:,.0%}" if abs(share) >= 0.095 else f"{share:.1%}".replace(".0%", "%")
 
 
 def sentences(report: "Report") -> list[str]:
@@ -79,7 +80,9 @@ def _choice(report: "Report") -> str:
             return f"The approximation decides for {count} units."
         verdicts = [unit.verdict for unit in report.units]
         tally = ", ".join(f"{verdicts.count(v)} {v}" for v in ("affected", "undetermined", "safe") if v in verdicts)
-        worst = "" if report.verdict == "safe" else f" Served worst: {report.decision['unit']}."
+        unit = next(unit for unit in report.units if unit.label == report.decision["unit"])
+        cost = f"regret {unit.regret.value:.3g} against a tolerance of {unit.tolerance:.3g}"
+        worst = "" if report.verdict == "safe" else f" Served worst: unit {unit.label}, with {cost}."
         return f"Of {count} units: {tally}.{worst}"
     chosen, best = report.decision["action_text"], report.decision["best_action_text"]
     if report.best_action is None:
@@ -108,13 +111,17 @@ def _cost(report: "Report") -> str:
 def _cause(report: "Report") -> list[str]:
     regret = report.regret.value
     shares = sorted(((value / regret, part) for part, value in report.attribution.items()), reverse=True)
-    cause = f"Cause: {', '.join(f'{part} {share:,.0%}' for share, part in shares if abs(share) >= 0.05)}."
+    # A share smaller than the regret's own error may be noise.
+    least = min(max(0.05, 1 - report.regret.low / regret), shares[0][0])
+    cause = f"Cause: {', '.join(f'{part} {share:,.0%}' for share, part in shares if abs(share) >= least)}."
     right = "mean_error" in report.metrics and report.metrics["mean_error"].status == "negligible"
-    lines = [cause + (" The means are right." if right and abs(report.attribution["location"]) < 0.05 * regret else "")]
+    lines = [
+        cause + (" The means are right." if right and abs(report.attribution["location"]) < least * regret else "")
+    ]
     if report.driver:
-        what, how = _REPAIRS[report.driver]
-        lines.append(f"Repairing {what} alone would leave a cost of {report.repairs[report.driver]:.3g}: {how}.")
-    if hurting := [part for part, left in report.repairs.items() if left > 1.25 * regret]:
+        (what, how), left = _REPAIRS[report.driver], max(report.repairs[report.driver], 0)
+        lines.append(f"Repairing {what} alone would leave a cost of {left:.3g}: {how}.")
+    if hurting := [part for part, left in report.repairs.items() if left > (1.25 + 2 * least) * regret]:
         part = max(hurting, key=report.repairs.__getitem__)
         lines.append(
             f"Errors partly cancel: repairing {_REPAIRS[part][0]} alone would make it worse, "
@@ -136,8 +143,9 @@ def table(report: "Report") -> list[tuple[str, ...]]:
         interval = "exact" if found.kind == "exact" else f"{found.low:.3g} to {found.high:.3g}"
         return name, f"{sign}{found.value:.3g}", interval, status
 
+    verdict = judge_against(report.regret, report.tolerance_interval) if report.reason is None else "undetermined"
     rows = [
-        line("regret (extra loss from the action)", report.regret, report.verdict),
+        line("regret (extra loss from the action)", report.regret, verdict),
         line("tolerance", report.tolerance_interval),
         line("value of perfect information", report.evpi),
         line("risk that the fit promises", report.promised_risk),

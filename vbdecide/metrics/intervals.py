@@ -64,12 +64,18 @@ def mean(sample: Sample, values: Array) -> Estimate:
 def binomial_size(sample: Sample, sums: Array) -> float:
     """The number of independent draws that would estimate an event as well, from its weight in each block."""
     share = float(sums.sum())
-    variance = float(np.sum(sample.residuals(sums) ** 2))
+    squares = sample.residuals(sums) ** 2
+    variance, critical = float(squares.sum()), sample.critical_value()
     seen = min(np.count_nonzero(sums), np.count_nonzero(sample.block_weights - sums > 1e-12))
-    size = share * (1 - share) / variance if seen and variance > 0 else np.inf
-    # A handful of sightings say little about their own variance.
-    size = min(size, sample.effective_size if seen < _FEW_BLOCKS else np.inf)
-    return min(size if np.isfinite(size) else sample.effective_size, 1e15) * (Z / sample.critical_value()) ** 2
+    size = share * (1 - share) / variance if seen and variance > 0 else sample.effective_size
+    if seen < _FEW_BLOCKS:
+        # A handful of sightings say little about their own variance.
+        size = min(size, sample.effective_size)
+    elif variance > 0:
+        # A chain visits a tail in a few long excursions, which leave that variance few degrees of freedom.
+        freedom = 1 / float(np.sum((squares / variance) ** 2))
+        critical = max(critical, float(special.stdtrit(max(freedom, _FEW_BLOCKS / 2), 0.975)))
+    return min(size, 1e15) * (Z / critical) ** 2
 
 
 def probability(sample: Sample, rows: Array | slice) -> Estimate:

@@ -21,15 +21,21 @@ from vbdecide.metrics.regret_rivals import closer_rivals, first_rivals
 from vbdecide.metrics.regret_unseen import Probes, losses_beyond
 
 _REFINEMENTS = 2
+# Batch means understate the error of slow chains a little, so only part of the error rate is spent.
+_SPENT = 0.5
 
 
 @dataclass(frozen=True, eq=False)
 class Regret:
-    """The reference's best action, the regret, and the rival that comes closest to beating the action."""
+    """The reference's best action, the regret, and the rival that comes closest to beating the action.
+
+    ``lead`` is how far the action is ahead of that rival, if it is.
+    """
 
     best: Any
     estimate: Estimate
     rival: Any
+    lead: float
 
 
 class _Gains:
@@ -86,6 +92,7 @@ def regret(
 
     For a predictive decision each of ``parameter_draws`` effective draws has ``repeats`` rows in turn.
     """
+    alpha *= _SPENT
     optima = problem.optima()
     problem.require_slope(optima[0])
     gains = _Gains(problem, sample, action, repeats, parameter_draws)
@@ -118,8 +125,9 @@ def regret(
     if problem.allows(action) and value <= gains.rounding:
         best, value = action, 0.0
     high = 0.0 if abs(high) <= gains.rounding else high
-    rival = gains.rivals[leaders[0] if high > 0 else leaders[-1]]
-    return Regret(best, Estimate(value, min(low, value), max(high, value)), rival)
+    closest = leaders[0] if high > 0 else leaders[-1]
+    lead = max(-float(gains.means[closest]), 0.0)
+    return Regret(best, Estimate(value, min(low, value), max(high, value)), gains.rivals[closest], lead)
 
 
 def _runs_off(problem: Problem, rivals: list[Any], upper: Array, rounding: float) -> bool:

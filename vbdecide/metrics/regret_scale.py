@@ -40,8 +40,9 @@ def evpi(problem: Problem, sample: Sample, best: Any, alpha: float) -> Estimate:
 def predictive_evpi(simulations: Sequence[Problem], groups: int, alpha: float) -> Estimate:
     """The value of knowing the parameters, not the outcome.
 
-    ``simulations`` are two independent sets of outcomes for the same ``groups`` parameter draws. Actions
-    chosen on the first look too good there and too bad on the second, by about as much.
+    ``simulations`` are two independent sets of outcomes for the same ``groups`` parameter draws, in
+    order of their typical outcome. Actions chosen on the first look too good there and too bad on the
+    second, by about as much. A tenth is allowed for the tails beyond those draws.
     """
     first = simulations[0]
     outcomes = [np.split(simulation.quantity, groups) for simulation in simulations]
@@ -57,9 +58,10 @@ def predictive_evpi(simulations: Sequence[Problem], groups: int, alpha: float) -
         gain = risk.scores(simulation.losses(best), weights) - risk.scores(least, weights)
         worth.append(gain.reshape(groups, -1).mean(axis=1))
     both = (worth[0] + worth[1]) / 2
-    found = skewed_estimate(Sample.of(both), both, alpha)
-    doubt = abs(worth[0].mean() - worth[1].mean()) / 4
-    return Estimate(*(max(end, 0.0) for end in (found.value, found.low - doubt, found.high + doubt)))
+    # Neighbouring draws are alike, so their differences give the error of a stratified sample.
+    error = Sample.of(both).critical_value(alpha) * np.sqrt(np.sum(np.diff(both) ** 2) / 2) / groups
+    value, reach = both.mean(), error + abs(worth[0].mean() - worth[1].mean()) / 4 + 0.1 * abs(both.mean())
+    return Estimate(max(value, 0.0), max(value - reach, 0.0), max(value + reach, 0.0))
 
 
 def _solve_or_keep(problem: Problem, best: Any) -> Any:

@@ -146,12 +146,13 @@ def _growth(function: Callable[[Array], Array], centre: Array, edge: float) -> f
     values = function(centre + (edge - centre) * np.append(0, 2.0 ** np.arange(-6, 13)))
     with np.errstate(all="ignore"):
         sizes = np.abs(values[1:] - values[0])
+        # A difference of two losses that has levelled off still shows their growing rounding error.
+        sizes = sizes[sizes > 1e-6 * np.abs(values[:8]).max()]
         powers = np.log2(sizes[1:] / sizes[:-1])
     steep = powers > 6
     if (steep[1:] & steep[:-1]).any() or np.isinf(sizes).any():
         return np.inf
-    known = powers[np.isfinite(powers)]
-    return float(known[-1]) if len(known) else 0.0
+    return float(powers[-1]) if len(powers) else 0.0
 
 
 def _dominated(terms: Array, tail_factor: float = 1.0) -> bool:

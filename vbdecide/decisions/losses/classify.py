@@ -87,7 +87,7 @@ class CostMatrix(Loss):
         return row[quantity.astype(int)]
 
     def actions(self, shape: tuple[int, ...]) -> Choices:
-        labels = self.costs if isinstance(self.costs, dict) else getattr(self.costs, "T", None)
+        labels: Any = self.costs if isinstance(self.costs, dict) else getattr(self.costs, "T", None)
         rows = range(len(self._table))
         return Choices(dict(zip(labels.keys(), rows, strict=True)) if hasattr(labels, "keys") else rows)
 

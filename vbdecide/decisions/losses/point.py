@@ -98,8 +98,8 @@ class Linex(_Guess):
 
     def __call__(self, quantity: Array, action: Any) -> Array:
         error = self.a * (action - quantity)
-        # The cap keeps sums of cubes finite; such a loss is beyond any tolerance already.
-        return np.expm1(np.minimum(error, 200)) + np.maximum(error - 200, 0) * np.exp(200) - error
+        # Past e^200 the growth is only quadratic, which keeps sums finite; no tolerance is that large.
+        return np.expm1(np.minimum(error, 200)) * np.maximum(error / 200, 1) ** 2 - error
 
     def best_action(self, quantity: Array, weights: Array) -> float:
         edge = quantity.min() if self.a > 0 else quantity.max()

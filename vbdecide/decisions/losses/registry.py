@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable
 from functools import partial, update_wrapper
-from typing import Any
+from typing import Any, cast
 
 from vbdecide.core.errors import InputError, unknown
 from vbdecide.decisions.losses.base import Function, Loss
@@ -43,7 +43,7 @@ def get(name: str, /, **params: Any) -> Loss:
     except TypeError as error:
         raise InputError(f"Loss {name!r}: {error}; it takes {_parameters(signature) or 'no parameters'}.") from None
     if inspect.isclass(entry):
-        return entry(**params)  # type: ignore[no-any-return]
+        return cast(Loss, entry(**params))
     return Function(update_wrapper(partial(entry, **params), entry))
 
 

@@ -1,0 +1,107 @@
+"""The cheapest approximation that is safe for a decision."""
+
+import warnings
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from vbdecide.approximators.approximation import Approximation
+from vbdecide.approximators.fit import fit
+from vbdecide.approximators.weighting import ParetoSmoothed
+from vbdecide.core.errors import ConvergenceWarning, FitError, VbdecideError
+from vbdecide.core.estimate import Estimate
+from vbdecide.core.types import Seed
+from vbdecide.decisions.decision import Decision
+from vbdecide.evaluation import wording
+from vbdecide.evaluation.evaluate import evaluate_keeping
+from vbdecide.evaluation.inputs import bind
+from vbdecide.evaluation.report import Report
+from vbdecide.interop.objects import as_model
+from vbdecide.references.deadline import Deadline
+
+# Up to this many parameters a full covariance is about as cheap as a low-rank one.
+_SMALL = 50
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """One method that was tried. ``outcome`` is a verdict, ``"not confirmed"`` or ``"failed"``."""
+
+    method: str
+    outcome: str
+    regret: Estimate | None = None
+    reason: str | None = None
+
+
+@dataclass(frozen=True, repr=False)
+class Recommendation:
+    """The first safe approximation, its report and what was tried; it unpacks into those three.
+
+    If none was safe, ``approximation`` is None and ``report`` is that of the one with least regret.
+    """
+
+    approximation: Approximation | None
+    report: Report
+    tried: tuple[Attempt, ...]
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter((self.approximation, self.report, self.tried))
+
+    def __str__(self) -> str:
+        opening = "No approximation was shown to be safe; decide with the draws of vb.reference(model)."
+        if self.approximation is not None:
+            opening = f"Use {self.approximation.method}: it is safe, also on reference draws that did not choose it."
+        rows = [(attempt.method, attempt.outcome, str(attempt.regret or "")) for attempt in self.tried]
+        reasons = [f"{attempt.method}: {attempt.reason}" for attempt in self.tried if attempt.reason]
+        table = wording.aligned([("method", "outcome", "regret [95% interval]"), *rows])
+        return "\n".join([opening, "", *table, *wording.wrapped(reasons)])
+
+    __repr__ = __str__
+
+
+def recommend(
+    model: Any,
+    decision: Decision,
+    *,
+    methods: Iterable[Any] | None = None,
+    max_seconds: float | None = None,
+    rng: Seed = None,
+) -> Recommendation:
+    """Try approximations from cheap to dear, and give the first that is safe for this decision.
+
+    A candidate that looks safe is judged again on a new reference, so that luck with the draws which
+    chose it cannot pass it. ``methods`` replaces the list of what to try, and ``max_seconds`` limits
+    the time spent on references.
+    """
+    model, generator, deadline = as_model(model), np.random.default_rng(rng), Deadline.after(max_seconds)
+    decision = bind(decision, model)
+    if methods is None:
+        cheap = ["meanfield", "linear_response", *(["lowrank"] if model.dim > _SMALL else [])]
+        methods = [*cheap, "fullrank", "student_t", "mixture", ParetoSmoothed("student_t")]
+    reference: Any = "auto"
+    tried, reports = [], []
+    for method in methods:
+        try:
+            with warnings.catch_warnings():
+                # The report of such a fit says so, and the verdict is what counts here.
+                warnings.simplefilter("ignore", ConvergenceWarning)
+                candidate = fit(model, method, rng=generator)
+        except VbdecideError as error:
+            tried.append(Attempt(str(method), "failed", reason=str(error)))
+            continue
+        report, reference = evaluate_keeping(candidate, decision, reference, model, deadline, generator)
+        outcome: str = report.verdict
+        if outcome == "safe":
+            report, _ = evaluate_keeping(candidate, decision, "auto", model, deadline, generator)
+            outcome = "safe" if report.verdict == "safe" else "not confirmed"
+        tried.append(Attempt(candidate.method, outcome, report.regret, report.reason))
+        reports.append(report)
+        if outcome == "safe":
+            return Recommendation(candidate, report, tuple(tried))
+        if report.reference["failures"]:
+            break
+    if not reports:
+        raise FitError(f"No method could fit the model. {tried[0].reason if tried else 'methods is empty.'}")
+    return Recommendation(None, min(reports, key=lambda report: report.regret.value), tuple(tried))
