@@ -29,27 +29,34 @@ def mixed(kind, data):
 def test_mixed_density_is_statsmodels_own(kind, data):
     theirs = mixed(kind, data)
     z = points(model := as_model(theirs))
-    density, grad = model.logp_and_grad(z)
+    density, grad = model.centred.logp_and_grad(z)
     np.testing.assert_allclose(density, [theirs.logposterior(row) for row in z], rtol=1e-10)
     np.testing.assert_allclose(grad, [theirs.logposterior_grad(row) for row in z], rtol=1e-8, atol=1e-10)
     check_model(model, z)
+    steps = 1e-6 * np.eye(model.dim)
+    jacobian = (model.convert(z[0] + steps, 1)[0] - model.convert(z[0] - steps, 1)[0]) / 2e-6
+    x = model.centred.unconstrain(model.constrain(z[:1]))[0]
+    assert model.logp(z)[0] == pytest.approx(theirs.logposterior(x) + np.linalg.slogdet(jacobian)[1], rel=1e-8)
 
 
 def test_variance_parameters_are_log_sds_and_the_covariance_is_a_vector(data):
     result = mixed(sm.BinomialBayesMixedGLM, data).fit_vb(mean=np.zeros(12), sd=np.full(12, 0.5))
     q = as_approximation(result)
-    np.testing.assert_allclose(q.density.sd, np.r_[result.fe_sd, result.vcp_sd, result.vc_sd])
+    np.testing.assert_allclose(q.density.centred.sd, np.r_[result.fe_sd, result.vcp_sd, result.vc_sd])
     draws = q.sample(4096, 0, stratified=True)
     np.testing.assert_allclose(np.median(draws["sd"], axis=0), np.exp(result.vcp_mean), rtol=0.01)
     assert draws["x"].std() == pytest.approx(result.fe_sd[1], rel=0.01)
     assert (q.method, draws.coords["sd"]) == ("meanfield", (("g", "h"),))
+    z, x = q.model.unconstrain(draws), q.model.centred.unconstrain(draws)
+    ratios = q.model.centred.logp(x) - q.density.centred.log_prob(x)
+    np.testing.assert_allclose(q.model.logp(z) - q.density.log_prob(z), ratios)
     assert q.convergence.converged == result.optim_retvals.success
 
 
 def test_map_fit_keeps_its_covariance(data):
     result = mixed(sm.PoissonBayesMixedGLM, data).fit_map()
     cov = result.cov_params().to_numpy()
-    np.testing.assert_allclose(as_approximation(result).density.cov, (cov + cov.T) / 2, atol=1e-12)
+    np.testing.assert_allclose(as_approximation(result).density.centred.cov, (cov + cov.T) / 2, atol=1e-12)
 
 
 LIKELIHOODS = {

@@ -1,0 +1,59 @@
+"""One small report of each kind that a figure must cope with."""
+
+from functools import cache
+
+import numpy as np
+
+import vbdecide as vb
+from vbdecide.decisions.losses import CostMatrix, Linex, Newsvendor, Portfolio, Quantile, Squared, Threshold, TopK
+
+AWKWARD = r"_a $\frac{x$ <script>&%#|*"
+N = 2000
+
+
+def _normal(seed, mean=0.0, sd=1.0, shape=()):
+    return np.random.default_rng(seed).normal(mean, sd, (N, *shape))
+
+
+def _counts(seed, rate):
+    return np.random.default_rng(seed).poisson(rate, N)
+
+
+def _cases():
+    narrow, wide, upper = _normal(0, sd=0.4), _normal(1), vb.Decision(Quantile(0.95))
+    items = _normal(2, [0, 0.5, 1, 0.8], shape=(4,)), _normal(3, [1, 0.5, 0.2, 0.8], shape=(4,))
+    costs = CostMatrix({AWKWARD: [0, 5], "treat": [1, 0], "refer to a specialist far away": [0.6, 0.6]}, cutoffs=[1])
+    limit = vb.ChanceConstraint(lambda x, action: x - action, 0.05)
+    return {
+        "affected": (narrow, wide, upper),
+        "safe": (narrow, wide, vb.Decision(Squared())),
+        "zero regret": (narrow + 3, wide + 3, vb.Decision(Threshold())),
+        "no reference": (narrow, "auto", upper),
+        "failed reference": (narrow, vb.Draws(np.sort(wide), chains=4), upper),
+        "discrete": (_counts(0, 2), _counts(1, 4), vb.Decision(Newsvendor(9, 1), actions=vb.actions.Integers(0, 30))),
+        "constant": (np.full(N, 2.0), np.full(N, 2.0), upper),
+        "constant fit": (np.full(N, 0.3), wide, upper),
+        "mass at zero": (np.maximum(narrow, 0), np.maximum(wide, 0), upper),
+        "heavy tail": (narrow, wide / _normal(4), vb.Decision(Quantile(0.9), tolerance=0.05)),
+        "steep loss": (narrow, wide, vb.Decision(Linex(1.5))),
+        "near 1e9": (1e9 + narrow / 100, 1e9 + wide / 100, upper),
+        "tiny": (narrow * 1e-9, wide * 1e-9, upper),
+        "labelled": ({AWKWARD: narrow}, {AWKWARD: wide + 0.8}, vb.Decision(costs, name=AWKWARD)),
+        "top k": (*items, vb.Decision(TopK(2))),
+        "vector": (*items, vb.Decision(Portfolio(1.0))),
+        "constrained": (narrow, wide, vb.Decision(Squared(), constraints=limit)),
+        "units": (
+            _normal(5, sd=np.linspace(0.3, 1, 20), shape=(20,)),
+            _normal(6, shape=(20,)),
+            vb.Decision(Quantile(0.9), units=[AWKWARD, *(f"ward {i}" for i in range(19))]),
+        ),
+    }
+
+
+KINDS = list(_cases())
+
+
+@cache
+def report_of(kind):
+    approx, reference, decision = _cases()[kind]
+    return vb.evaluate(approx, decision, reference, rng=0)

@@ -1,0 +1,86 @@
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import vbdecide as vb
+from vbdecide.cli import main
+
+LIMIT = ["--loss", "quantile:level=0.95", "--of", "x"]
+
+
+@pytest.fixture(autouse=True)
+def files(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    rng = np.random.default_rng(0)
+    for name, sd in {"narrow": 0.4, "good": 1, "chain_1": 1, "chain_2": 1}.items():
+        pd.DataFrame({"x": rng.normal(0, sd, 2000), "y": rng.normal(size=2000)}).to_csv(f"{name}.csv", index=False)
+    (tmp_path / "nan.csv").write_text("x,y\n0.1,1\nnan,2\n0.3,3\n")
+    (tmp_path / "point.csv").write_text("x,y\n0.1,0.2\n")
+
+
+def evaluate(fit, *more):
+    return main(["evaluate", fit, "--reference", "chain_1.csv", "chain_2.csv", *more])
+
+
+def test_exit_status_and_json(capsys):
+    assert evaluate("narrow.csv", *LIMIT, "--json") == 0
+    assert vb.Report.from_json(capsys.readouterr().out).verdict == "affected"
+    assert evaluate("narrow.csv", *LIMIT, "--strict") == 1
+    assert evaluate("good.csv", *LIMIT, "--strict") == 0
+    assert main(["evaluate", "good.csv", *LIMIT, "--strict"]) == 1
+
+
+@pytest.mark.parametrize(
+    ("fit", "more", "message"),
+    [
+        ("missing.csv", LIMIT, "missing.csv"),
+        ("good.csv", ["--loss", "squared", "--of", "xx"], "Did you mean 'x'"),
+        ("good.csv", ["--loss", "sqared", "--of", "x"], "Did you mean 'squared'"),
+        ("good.csv", ["--loss", "quantile:level=95", "--of", "x"], "between 0 and 1"),
+        ("good.csv", ["--loss", "squared"], "Say what the decision is about"),
+        ("good.csv", [], "needs a loss"),
+        ("good.csv", [*LIMIT, "--nonsense"], "--help"),
+        ("good.csv", [*LIMIT, "--plot", "nowhere/out.png"], "Cannot write"),
+        ("nan.csv", LIMIT, "NaN"),
+        ("point.csv", LIMIT, "point"),
+    ],
+)
+def test_bad_input_is_one_line_and_status_2(fit, more, message, capsys):
+    assert evaluate(fit, *more) == 2
+    out, error = capsys.readouterr()
+    assert (out, error.count("\n")) == ("", 1)
+    assert message in error
+
+
+def test_compare_with_a_file_of_decisions(tmp_path, capsys):
+    (tmp_path / "d.toml").write_text(
+        "[[decision]]\nname = '<b>limit'\nloss = 'quantile:level=0.95'\nof = 'x'\n[[decision]]\nloss = 'squared'\nof = 'x'"
+    )
+    arguments = (
+        "compare narrow.csv good.csv --reference chain_1.csv chain_2.csv --decisions d.toml --json --html o.html"
+    )
+    assert main(arguments.split()) == 0
+    cells = json.loads(capsys.readouterr().out)["comparison"]
+    assert [cell["report"]["verdict"] for cell in cells] == ["affected", "safe", "safe", "safe"]
+    assert "&lt;b&gt;limit" in (tmp_path / "o.html").read_text()
+
+
+def test_demo_has_two_verdicts_and_a_figure(tmp_path, capsys):
+    assert main(["demo"]) == 0
+    out = capsys.readouterr().out
+    assert out.index("\nSAFE") < out.index("\nAFFECTED")
+    assert (tmp_path / "vbdecide-demo.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_losses_are_listed(capsys):
+    assert main(["losses"]) == 0
+    assert "newsvendor:underage,overage" in capsys.readouterr().out
+
+
+def test_importing_the_package_and_the_command_loads_no_heavy_library():
+    code = "import sys, vbdecide.cli; print(sorted({'numpy', 'scipy', 'pandas', 'ot'} & set(sys.modules)))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"
