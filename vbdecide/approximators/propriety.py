@@ -46,8 +46,9 @@ def check_escape(model: BaseModel, old: Density, new: Density, rng: np.random.Ge
     """Raise if a fit that has just moved or widened a long way could go on without end."""
     before, after = as_gaussian(old), as_gaussian(new)
     shift = (after.mean - before.mean) / after.sd
-    axis = np.eye(1, model.dim, int(np.argmax(after.sd / before.sd)))[0]
-    directions = [axis, -axis, *([shift / np.abs(shift).max()] if shift.any() else [])]
+    suspects = {int(np.argmax(sign)) for sign in (after.sd / before.sd, np.abs(shift))}
+    axes = np.vstack([np.eye(1, model.dim, suspect) for suspect in suspects])
+    directions = [*axes, *-axes, *([shift / np.abs(shift).max()] if shift.any() else [])]
     # A fit that is merely far from home gains for a while too, hence the far longer ladder.
     _refuse_if_flat(model, after, np.array(directions), _FAR**4, rng)
 

@@ -16,7 +16,7 @@ from vbdecide.interop.pymc_models import PyMCModel
 from vbdecide.interop.raw import RawDraws, Request, to_draws
 from vbdecide.interop.sklearn_mixture import from_mixture
 from vbdecide.interop.stan_models import StanModel
-from vbdecide.interop.statsmodels_mixed import MixedModel, from_mixed_results
+from vbdecide.interop.statsmodels_mixed import from_mixed_model, from_mixed_results
 from vbdecide.models.base import BaseModel
 
 _DRAWS = 4000
@@ -64,7 +64,7 @@ def as_model(obj: Any) -> BaseModel:
     if is_a(obj, "pymc", "Model"):
         return PyMCModel(obj)
     if is_a(obj, "statsmodels", "_BayesMixedGLM"):
-        return MixedModel(obj)
+        return from_mixed_model(obj)
     if is_a(obj, "bridgestan", "StanModel"):
         return StanModel(obj)
     if is_a(obj, "statsmodels"):

@@ -10,6 +10,7 @@ from vbdecide.core.errors import InputError
 from vbdecide.core.types import Array, Values
 from vbdecide.interop.distributions import gaussian
 from vbdecide.interop.foreign import is_a
+from vbdecide.interop.funnel import Rescaled, RescaledDensity
 from vbdecide.models.constraints import real
 from vbdecide.models.model import Model
 
@@ -63,13 +64,21 @@ class MixedModel(Model):
         }
 
 
+def from_mixed_model(model: Any) -> Rescaled:
+    """The posterior of a ``BayesMixedGLM``, in coordinates that samplers cross easily."""
+    design = sparse.csr_array(model.exog_vc)
+    information = (design * design).sum(axis=0) * model.family.variance(np.mean(model.endog, keepdims=True))
+    return Rescaled(MixedModel(model), model.k_fep + np.asarray(model.ident), information)
+
+
 def from_mixed_results(results: Any) -> Approximation:
     """The normal that ``fit_vb`` (whose covariance is a vector of variances) or ``fit_map`` found."""
     cov, outcome = np.asarray(results.cov_params()), results.optim_retvals
+    model = from_mixed_model(results.model)
     # fit_map's covariance comes from the optimiser's updates, which leave it not quite symmetric.
     return DensityApproximation(
         method="meanfield" if cov.ndim == 1 else "laplace",
-        model=MixedModel(results.model),
-        density=gaussian(np.asarray(results.params), (cov + cov.T) / 2),
+        model=model,
+        density=RescaledDensity(gaussian(np.asarray(results.params), (cov + cov.T) / 2), model),
         convergence=None if outcome is None else Convergence(bool(outcome.success), str(outcome.message)),
     )

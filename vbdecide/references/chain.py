@@ -66,7 +66,7 @@ def run_chains(model: BaseModel, plans: Sequence[ChainPlan], deadline: Deadline)
     while pending := plans[len(chains) :]:
         workers = min(joblib.cpu_count(), len(pending))
         saved = seconds * (len(pending) - np.ceil(len(pending) / workers))
-        if _WORTH_WORKERS_SECONDS < saved and 3 * _WORTH_WORKERS_SECONDS < deadline.left and _can_be_sent(model):
+        if saved > _WORTH_WORKERS_SECONDS and deadline.left > 3 * _WORTH_WORKERS_SECONDS and _can_be_sent(model):
             return chains + _run_in_workers(model, pending, deadline, workers)
         deadline.check()
         # The import must count neither against the first chain's time nor as the cost of a chain.

@@ -1,0 +1,62 @@
+"""Biopsy or not? Does a large total variation mean that patients get the wrong advice?
+
+Data: Wisconsin diagnostic breast cancer (Street, Wolberg and Mangasarian 1993), as shipped with scikit-learn.
+The costs are assumptions, and this is no medical advice: a missed cancer costs as much as 19 needless biopsies.
+"""
+
+from textwrap import fill
+
+from sklearn.datasets import load_breast_cancer
+
+import vbdecide as vb
+
+FEATURES = ["radius", "perimeter", "area", "texture", "smoothness", "concavity"]
+METHODS = {"mean-field": "meanfield", "Laplace": "laplace", "full-rank": "fullrank"}
+UNIT = "needless biopsies"
+
+
+def main(quick=False):
+    print(__doc__)
+    data = load_breast_cancer(as_frame=True).frame.rename(columns=lambda name: name.removeprefix("mean "))
+    data = data[FEATURES].assign(malignant=1 - data["target"]).sample(frac=1, random_state=0)
+    known, new = data[:200], data[200 : 240 if quick else None]
+    model = vb.models.glm(f"malignant ~ {' + '.join(FEATURES)}", known, family="bernoulli")
+    decision = vb.Decision(
+        vb.losses.CostMatrix({"wait": [0, 19], "biopsy": [1, 0]}),
+        of=model.expected(new),
+        units=[f"patient {row}" for row in new.index],
+        name=f"Biopsy or wait, for {len(new)} new patients",
+    )
+    fits = {name: vb.fit(model, method, rng=0) for name, method in METHODS.items()}
+    comparison = vb.compare(fits, decision, rng=0)
+    print(comparison, end="\n\n")
+
+    reports = {name: comparison[name, decision.name] for name in fits}
+    distance = {name: report.metrics["joint_total_variation"] for name, report in reports.items()}
+    for name, report in reports.items():
+        harmed = sum(unit.verdict == "affected" for unit in report.units)
+        print(f"{name}: joint total variation {distance[name]}; {harmed} of {len(new)} patients affected")
+    farthest = max(fits, key=lambda name: distance[name].value)
+    dearest = max(fits, key=lambda name: reports[name].regret.value)
+    finding = (
+        f"Finding: {farthest} is farthest from the posterior, with a joint total variation of "
+        f"{distance[farthest].value:.2f}; its regret is {reports[farthest].regret} {UNIT}. "
+    )
+    if reports[dearest].regret.low > reports[farthest].regret.high:
+        finding += (
+            f"{dearest}, at {distance[dearest].value:.2f}, costs more: {reports[dearest].regret}, with "
+            f"{reports[dearest].driver} as the main cause. Joint distance ranks these two the wrong way round."
+        )
+    else:
+        finding += "No nearer fit costs clearly more."
+    print("\n" + fill(finding, 110))
+    return {
+        "distance": vb.plots.regret_against(
+            comparison, metrics=["joint_total_variation", "total_variation"], unit=UNIT
+        ),
+        "patients": vb.plots.units(reports[dearest], unit=f"{UNIT}; {dearest}", most=12),
+    }
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,56 @@
+"""What does it cost to let one encoder answer for every image, and what does posterior collapse add?
+
+Data: handwritten digits (Alpaydin and Kaynak 1998), as shipped with scikit-learn; a pixel holds up to 16 dots of ink.
+The decision and its costs are assumptions: give a 90% upper limit on the ink in the clean image behind a new one.
+"""
+
+from textwrap import fill
+
+import numpy as np
+from sklearn.datasets import load_digits
+
+import vbdecide as vb
+from vbdecide.approximators import train_autoencoder, train_encoder
+
+DECISION = vb.Decision(vb.losses.Quantile(0.9), of="sum(decoded)", name="Upper limit on the ink")
+
+
+def main(quick=False):
+    print(__doc__)
+    images, digits = load_digits(return_X_y=True)
+    training, steps = images[:1500], 300 if quick else 3000
+    encoder = train_autoencoder(training, latent_dim=3 if quick else 6, steps=steps, rng=0)
+    # The decoder stays as it is, so both encoders aim at the same posteriors.
+    collapsed = train_encoder(encoder.model, training, kl_weight=50, steps=steps, rng=0)
+    encoders = {"encoder": encoder, "collapsed encoder": collapsed}
+    for name, trained in encoders.items():
+        gap = trained.gap(images[1500:], rng=0).values.mean()
+        print(f"{name}: mean amortisation gap {gap:.2f} nats. {trained.collapse(images[1500:], threshold=0.1, rng=0)}")
+
+    comparisons, budgets = {}, {}
+    for digit in range(2 if quick else 10):
+        image = images[1500:][digits[1500:] == digit][0]
+        fits = {name: trained.approximation(image) for name, trained in encoders.items()}
+        fits["fitted to the image"] = encoder.refined(image, rng=0)
+        comparisons[digit] = vb.compare(fits, DECISION, rng=0)
+        print(f"\nThe first new {digit}. {comparisons[digit]}")
+        budgets = budgets or {name: vb.error_budget(fits[name], DECISION, rng=0) for name in encoders}
+    for name, budget in budgets.items():
+        print(f"\nThe error budget of the {name} on the first 0\n{budget}")
+
+    def describe(name):
+        reports = [comparison[name, DECISION.name] for comparison in comparisons.values()]
+        share = np.median([report.share_of_evpi for report in reports])
+        return f"{name}, {share:.1%} ({sum(report.verdict == 'safe' for report in reports)} safe)"
+
+    finding = f"Finding: over {len(comparisons)} new images, the median regret as a share of the value of perfect "
+    print("\n" + fill(f"{finding}information is: {'; '.join(map(describe, fits))}.", 110))
+    return {
+        "images": vb.plots.regret_across(comparisons, label="One new image of each digit", joined=False),
+        "budget": vb.plots.error_budget(budgets, unit="dots of ink"),
+        "training": vb.plots.elbo_trace(encoders),
+    }
+
+
+if __name__ == "__main__":
+    main()

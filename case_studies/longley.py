@@ -1,0 +1,56 @@
+"""How high might employment go? With collinear predictors, which forecasts does mean-field get wrong?
+
+Data: United States employment from 1947 to 1962 (Longley 1967), as shipped with statsmodels. The posterior is exact.
+The costs are assumptions: a forecast that is too low costs 19 times as much as one that is too high.
+"""
+
+from textwrap import fill
+
+from statsmodels.datasets import longley
+
+import vbdecide as vb
+
+METHODS = {"mean-field": "meanfield", "linear response": "linear_response", "Laplace": "laplace"}
+LIMIT = vb.losses.Quantile(0.95)
+DECISIONS = {
+    "Sum: GNP and population both rise": vb.Decision(LIMIT, of="GNP + POP"),
+    "Contrast: GNP rises and population falls": vb.Decision(LIMIT, of="GNP - POP"),
+}
+
+
+def main(quick=False):
+    print(__doc__)
+    raw = longley.load_pandas().data
+    # Each coefficient is then in millions of jobs for one sd of its predictor.
+    data = ((raw - raw.mean()) / raw.std()).assign(jobs=raw["TOTEMP"] / 1000)
+    model = vb.models.linear_regression("jobs ~ GNP + POP + UNEMP + ARMED", data)
+    fits = {name: vb.fit(model, method, rng=0) for name, method in list(METHODS.items())[: 2 if quick else None]}
+    reference = vb.reference(model, "exact", rng=0)
+    comparison = vb.compare(fits, DECISIONS, reference, rng=0)
+    print(comparison, end="\n\n")
+
+    finding = "Finding:"
+    for label, name in zip(("sum", "contrast"), DECISIONS, strict=True):
+        before, after = comparison["mean-field", name], comparison["linear response", name]
+        finding += (
+            f" For the {label}, mean-field's sd is {before.metrics['sd_ratio'].value:.2f} times the true one, and its "
+            f"limit costs {before.share_of_evpi:.0%} of the value of perfect information ({before.verdict}); after "
+            f"linear response, {after.share_of_evpi:.1%} ({after.verdict})."
+        )
+    print(fill(finding, 110))
+    contrast = list(DECISIONS)[1]
+    return {
+        "contours": vb.plots.contours(
+            {name: fits[name] for name in ("mean-field", "linear response")},
+            reference,
+            "GNP",
+            "POP",
+            decision=DECISIONS[contrast],
+            labels=("Effect of GNP (million jobs per sd)", "Effect of population (million jobs per sd)"),
+        ),
+        "bounds": vb.plots.regret_against(comparison, decision=contrast, unit="million jobs"),
+    }
+
+
+if __name__ == "__main__":
+    main()
