@@ -4,6 +4,8 @@ from importlib import import_module
 from typing import Any
 
 _NAMES = {
+    "amortised": ("AmortisationGap", "Collapse", "Encoder"),
+    "amortised_training": ("train_autoencoder", "train_encoder"),
     "approximation": ("Approximation", "Convergence", "DensityApproximation", "Method"),
     "asymptotics": ("MeanFieldPrediction", "predict_meanfield"),
     "bootstrap": ("BootstrapCalibrated", "bootstrap_calibrated"),
