@@ -104,3 +104,11 @@ def test_refusals(data):
         from_statsmodels(logit, {"intercept": 1, "*": 1})
     with pytest.raises(vb.InputError, match="no plain likelihood"):
         from_statsmodels(smf.mixedlm("r ~ x", data, groups=data.g), 1)
+
+
+def test_large_mixed_designs_and_batches_give_the_same_density(data, monkeypatch):
+    theirs = mixed(sm.PoissonBayesMixedGLM, data)
+    z = points(dense := as_model(theirs), 300)
+    monkeypatch.setattr("vbdecide.interop.statsmodels_mixed._MOST_DENSE_ENTRIES", 0)
+    check_model(model := as_model(theirs), z)
+    np.testing.assert_allclose(model.logp_and_grad(z)[1][-3:], dense.logp_and_grad(z[-3:])[1])

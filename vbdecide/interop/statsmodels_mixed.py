@@ -9,13 +9,16 @@ from vbdecide.approximators.approximation import Approximation, Convergence, Den
 from vbdecide.core.errors import InputError
 from vbdecide.core.types import Array, Values
 from vbdecide.interop.distributions import gaussian
-from vbdecide.interop.foreign import is_a
+from vbdecide.interop.foreign import ForeignModel, Shapes, is_a, unflatten
 from vbdecide.interop.funnel import Rescaled, RescaledDensity
-from vbdecide.models.constraints import real
-from vbdecide.models.model import Model
+
+# Each draw takes a number for each row of data.
+_BATCH = 256
+# Up to this many entries, a dense product costs less than the call to a sparse one.
+_MOST_DENSE_ENTRIES = 50_000
 
 
-class MixedModel(Model):
+class MixedModel(ForeignModel):
     """The density of a ``BayesMixedGLM``, for batches; its vector is in statsmodels' order.
 
     Each fixed effect is a variable. ``log_sd`` holds the variance parameters, ``sd`` their
@@ -23,52 +26,68 @@ class MixedModel(Model):
     """
 
     def __init__(self, model: Any) -> None:
-        self._fixed = [str(name) for name in model.fep_names]
-        if len({*self._fixed, "log_sd", "sd", "vc"}) < model.k_fep + 3:
+        fixed = [str(name) for name in model.fep_names]
+        if len({*fixed, "log_sd", "sd", "vc"}) < model.k_fep + 3:
             raise InputError("Fixed effects need distinct names other than log_sd, sd and vc; rename the column.")
-        self._binomial = is_a(model, "statsmodels", "BinomialBayesMixedGLM")
-        self._y, self._x = np.asarray(model.endog, float), np.asarray(model.exog, float)
-        self._z, self._ident = sparse.csr_array(model.exog_vc), np.asarray(model.ident)
-        self._members = sparse.csr_array(np.eye(model.k_vcp)[self._ident])
-        self._fixed_sd, self._log_sd_sd = model.fe_p, model.vcp_p
-        self._constant = 0.0 if self._binomial else -special.gammaln(self._y + 1).sum()
+        self._layout: Shapes = dict.fromkeys(fixed, ()) | {"log_sd": (model.k_vcp,), "vc": (model.k_vc,)}
+        dim = model.k_fep + model.k_vcp + model.k_vc
+        super().__init__(dim, self._layout, {**self._layout, "sd": (model.k_vcp,)}, "sd")
         labels = {"log_sd": model.vcp_names, "sd": model.vcp_names, "vc": model.vc_names}
-        super().__init__(
-            self._density,
-            dict.fromkeys(self._fixed, real()) | {"log_sd": real(model.k_vcp), "vc": real(model.k_vc)},
-            grad=self._gradient,
-            vectorized=True,
-            derived=lambda values: {"sd": np.exp(values["log_sd"])},
-            coords={key: names for key, names in labels.items() if names and len(set(names)) == len(names)},
-        )
+        self.coords = {key: names for key, names in labels.items() if names and len(set(names)) == len(names)}
+        self._binomial = is_a(model, "statsmodels", "BinomialBayesMixedGLM")
+        self._y = np.asarray(model.endog, float)
+        self._constant = 0.0 if self._binomial else -special.gammaln(self._y + 1).sum()
+        blocks = np.asarray(model.exog, float), (len(self._y), model.k_vcp), model.exog_vc
+        design = sparse.hstack([sparse.csr_array(block) for block in blocks], format="csr")
+        self._design = design.toarray() if len(self._y) * dim <= _MOST_DENSE_ENTRIES else design
+        self._transposed = self._design.T
+        self._prior_sd = np.repeat([model.fe_p, model.vcp_p], [model.k_fep, model.k_vcp])
+        self._effects = slice(len(self._prior_sd), None)
+        self.log_sd_at = model.k_fep + np.asarray(model.ident)
 
-    def _parts(self, values: Values) -> tuple[Array, Array, Array]:
-        """The fixed effects, the linear predictor, and the random effects in units of their sds."""
-        fixed = np.reshape([values[name] for name in self._fixed], (-1, len(values["vc"]))).T
-        predictor = fixed @ self._x.T + (self._z @ values["vc"].T).T
-        return fixed, predictor, values["vc"] * np.exp(-values["log_sd"][:, self._ident])
-
-    def _density(self, values: Values) -> Array:
-        fixed, predictor, standard = self._parts(values)
+    def _evaluate(self, z: Array) -> tuple[Array, Array, Array, Array]:
+        """The log density, the linear predictor, each coordinate's prior sd, and the coordinates in those units."""
+        predictor, log_sd, sd = self._design @ z.T, z[:, self.log_sd_at], np.empty(z.shape)
+        sd[:, : self._effects.start], sd[:, self._effects] = self._prior_sd, np.exp(log_sd)
+        standard = z / sd
         cumulant = np.logaddexp(0, predictor) if self._binomial else np.exp(predictor)
-        scaled = np.hstack([standard, fixed / self._fixed_sd, values["log_sd"] / self._log_sd_sd])
-        prior = -0.5 * np.sum(scaled**2, axis=1) - values["log_sd"][:, self._ident].sum(axis=1)
-        return predictor @ self._y - cumulant.sum(axis=1) + self._constant + prior
+        prior = -0.5 * np.vecdot(standard, standard) - log_sd.sum(axis=1)
+        density = self._y @ predictor - cumulant.sum(axis=0) + self._constant + prior
+        return np.fmax(density, -np.inf), predictor, sd, standard
 
-    def _gradient(self, values: Values) -> Values:
-        fixed, predictor, standard = self._parts(values)
-        residuals = self._y - (special.expit(predictor) if self._binomial else np.exp(predictor))
-        return dict(zip(self._fixed, (residuals @ self._x - fixed / self._fixed_sd**2).T, strict=True)) | {
-            "log_sd": (standard**2 - 1) @ self._members - values["log_sd"] / self._log_sd_sd**2,
-            "vc": residuals @ self._z - standard * np.exp(-values["log_sd"][:, self._ident]),
-        }
+    @np.errstate(all="ignore")
+    def logp(self, z: Array) -> Array:
+        return np.concatenate([self._evaluate(rows)[0] for rows in _batches(z)])
+
+    @np.errstate(all="ignore")
+    def logp_and_grad(self, z: Array) -> tuple[Array, Array]:
+        if len(z) > _BATCH:
+            densities, grads = zip(*map(self.logp_and_grad, _batches(z)), strict=True)
+            return np.concatenate(densities), np.concatenate(grads)
+        density, predictor, sd, standard = self._evaluate(z)
+        residuals = self._y[:, None] - (special.expit(predictor) if self._binomial else np.exp(predictor))
+        grad = self._transposed @ residuals - (standard / sd).T
+        np.add.at(grad, self.log_sd_at, standard[:, self._effects].T ** 2 - 1)
+        return density, grad.T
+
+    def constrain(self, z: Array) -> dict[str, Array]:
+        values = unflatten(z, self._layout)
+        return values | {"sd": np.exp(values["log_sd"])}
+
+    def unconstrain(self, values: Values) -> Array:
+        return np.column_stack(list(self.parameter_values(values).values()))
+
+
+def _batches(z: Array) -> list[Array]:
+    return np.split(z, range(_BATCH, len(z), _BATCH))
 
 
 def from_mixed_model(model: Any) -> Rescaled:
     """The posterior of a ``BayesMixedGLM``, in coordinates that samplers cross easily."""
     design = sparse.csr_array(model.exog_vc)
     information = (design * design).sum(axis=0) * model.family.variance(np.mean(model.endog, keepdims=True))
-    return Rescaled(MixedModel(model), model.k_fep + np.asarray(model.ident), information)
+    centred = MixedModel(model)
+    return Rescaled(centred, centred.log_sd_at, information)
 
 
 def from_mixed_results(results: Any) -> Approximation:
