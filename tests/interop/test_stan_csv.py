@@ -194,3 +194,11 @@ def test_elements_of_a_wide_file(read_text, every_file_is_large, chosen):
     rows = ["0, " + ", ".join(str(sign * j) for j in range(1, 301)) for sign in (1, -1)]
     draws = read_text(sampler_file(rows, header), variables=["x"], elements={"x": {(j,) for j in chosen}})
     assert {name: values.tolist() for name, values in draws.items()} == {f"x[{j}]": [j, -j] for j in chosen}
+
+
+@pytest.mark.parametrize("cell", ["NaN", "inf", "", "#DIV/0!"])
+@pytest.mark.parametrize("comments", [True, False])
+def test_a_spoilt_density_does_not_make_the_summary_row_a_draw(fixtures, read_text, cell, comments):
+    lines = (fixtures / "meanfield.csv").read_text().splitlines(keepends=True)
+    text = "".join(line for line in lines if comments or line[0] != "#").replace("\n0,0,0,", f"\n0,{cell},0,", 1)
+    np.testing.assert_array_equal(read_text(text)["mu"], vb.read(fixtures / "meanfield.csv")["mu"])

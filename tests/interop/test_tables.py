@@ -153,3 +153,14 @@ def test_written_names_stay_text_and_are_read_back(tmp_path):
     assert path.read_text().splitlines()[1:] == ["'=A1,'+cmd,' =2", "b,-2,"]
     with pytest.raises(vb.InputError, match="Cannot write"):
         write_csv(FRAME, tmp_path / "no" / "out.csv")
+
+
+@pytest.mark.parametrize("units", ["-,-", "kg,kg", "(m),(s)", "%,kg"])
+def test_a_line_of_units_is_not_the_header(read_text, units):
+    draws = read_text(f"My fit\na,b\n{units}\n1.5,2\n2.5,4\n3.5,1\n")
+    assert (draws["a"].tolist(), draws["b"].tolist()) == ([1.5, 2.5, 3.5], [2, 4, 1])
+    assert any("units" in sentence for sentence in draws.source.set_aside)
+
+
+def test_a_header_under_a_title_is_not_taken_for_units(read_text):
+    assert list(read_text("Draws, run 3\n(Intercept),x\n1.5,2\n2.5,4\n3.5,1\n")) == ["(Intercept)", "x"]

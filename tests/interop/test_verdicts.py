@@ -2,6 +2,7 @@
 
 from itertools import permutations
 
+import numpy as np
 import pytest
 
 import vbdecide as vb
@@ -36,3 +37,11 @@ def test_lone_elements_give_the_whole_files_regret(fixtures, every_file_is_large
     paths = fixtures / "meanfield.csv", fixtures / "sample_1.csv"
     matched = match_elements(vb.read(paths[0], **fit_options), vb.read(paths[1], **reference_options))
     assert regret(*matched) == pytest.approx(regret(*paths))
+
+
+@pytest.mark.parametrize(("shift", "verdict"), [(0.6, "affected"), (0.0, "undetermined")])
+def test_a_stan_files_own_densities_show_harm_but_never_safety(read_text, shift, verdict):
+    z = np.random.default_rng(0).normal(size=4000)
+    rows = "".join(f"0,{-((1.1 * x + shift) ** 2) / 2},{-(x**2) / 2},{1.1 * x + shift}\n" for x in z)
+    fit = read_text(f"lp__,log_p__,log_g__,mu\n0,0,0,{shift}\n{rows}")
+    assert vb.evaluate(fit, vb.Decision("squared", of="mu"), rng=0).verdict == verdict

@@ -16,6 +16,8 @@ MOST_BYTES = 1_000_000
 _KEYS = ("name", "loss", "of", "risk", "actions", "tolerance")
 _RISKS = {"mean": risks.Mean, "cvar": risks.CVaR, "entropic": risks.Entropic}
 _RANGES = {"interval": Interval, "integers": Integers}
+# Word processors turn a minus into a dash. Inside a quoted name or an index it may be part of a label.
+_DASH = re.compile(r"(`[^`]*`|\[[^\[\]]*\])|[\u2013\u2212]")
 
 
 def parse_decision(fields: Mapping[str, Any]) -> Decision:
@@ -30,10 +32,10 @@ def parse_decision(fields: Mapping[str, Any]) -> Decision:
     name, parameters = _split(fields["loss"])
     return Decision(
         losses.get(name, **parameters),
-        fields.get("of"),
+        _DASH.sub(lambda match: match[1] or "-", fields["of"]) if "of" in fields else None,
         actions=_actions(fields.get("actions")),
         risk=_build("risk", _RISKS, fields.get("risk", "mean")),
-        tolerance=fields.get("tolerance"),
+        tolerance=_tolerance(fields.get("tolerance")),
         name=fields.get("name"),
     )
 
@@ -43,11 +45,19 @@ def read_decisions(path: str | Path) -> list[Decision]:
     try:
         if Path(path).stat().st_size > MOST_BYTES:
             raise InputError(f"{path} is over {MOST_BYTES:,} bytes; split the decisions among several files.")
-        document = tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))
+        text = Path(path).read_text(encoding="utf-8-sig")
+        document = tomllib.loads(text)
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}; check the path.") from None
-    except (tomllib.TOMLDecodeError, UnicodeDecodeError, RecursionError) as error:
-        raise InputError(f"{path} is not valid TOML in UTF-8 ({error}); correct it.") from None
+    except tomllib.TOMLDecodeError as error:
+        # Escapes show the no-break spaces and curly quotes that pasted text brings.
+        at = re.search(r"at line (\d+)", str(error))
+        line = text.split("\n")[int(at[1]) - 1 if at else -1]
+        raise InputError(f"{path} is not valid TOML: {error} in {line[:80]!a}; correct it.") from None
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not valid TOML, which is UTF-8 text; save it as UTF-8.") from None
+    except RecursionError:
+        raise InputError(f"{path} is not valid TOML: its values are nested too deep; write them flat.") from None
     tables = document.get("decision")
     if document.keys() != {"decision"} or not isinstance(tables, list) or not all(isinstance(t, dict) for t in tables):
         raise InputError(f"{path} must hold only [[decision]] tables, each with a loss and of.")
@@ -76,6 +86,13 @@ def _value(text: str) -> Any:
         return json.loads(text.lower() if text in ("True", "False") else re.sub(r"(?<![\w.\"])\.(?=\d)", "0.", text))
     except (ValueError, RecursionError):
         raise InputError(f"{text[:40]!r} is not a number, true, false or a list; write 95% as 0.95.") from None
+
+
+def _tolerance(given: Any) -> Any:
+    try:
+        return float(given) if isinstance(given, str) else given
+    except ValueError:
+        raise InputError(f"tolerance must be a number in the loss's units, but got {given[:40]!r}.") from None
 
 
 def _build(kind: str, classes: Mapping[str, Any], text: str) -> Any:

@@ -13,6 +13,8 @@ from vbdecide.interop.cells import FORMULA, decimal_mark, is_value
 _DELIMITERS = "\t;|, \x1f"
 _CELLS_EXAMINED = 5000
 _ROWS_EXAMINED = 40
+# R calls a coefficient (Intercept).
+_UNIT = re.compile(r"\((?!Intercept\)).*\)|\[[^,\d]*\]|[-%$\u2013\u20ac\u00a3]")
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,7 @@ class Dialect:
     start: int
     titles: int
     mark: str
+    has_units: bool
 
 
 def split(line: str, delimiter: str) -> list[str]:
@@ -44,10 +47,12 @@ def find_dialect(lines: Sequence[tuple[int, str]], comment: tuple[int, str] | No
         start = _first_draw(rows, width)
         if start is None or (width == 1 and delimiter != _DELIMITERS[-1]):
             continue
+        has_units = start > 1 and _are_units(rows[start - 1], rows[start - 2], width)
         if names := _counted_names(rows[start]):
             number, start, titles = lines[start][0], start + 1, start
         elif start:
-            number, names, titles = lines[start - 1][0], _rejoined(rows[start - 1]), start - 1
+            titles = start - 1 - has_units
+            number, names = lines[titles][0], _rejoined(rows[titles])
         elif comment:
             number, names, titles = comment[0], _rejoined(split(comment[1].lstrip("# "), delimiter)), 0
         else:
@@ -62,7 +67,7 @@ def find_dialect(lines: Sequence[tuple[int, str]], comment: tuple[int, str] | No
         if width == 1 and misfit and not all(is_value(row[0]) for row in rows[start:]):
             continue
         names = names[: max(_filled_width(names), filled)]
-        return Dialect(delimiter, names, number, start, titles, _mark(lines[start:], delimiter, name))
+        return Dialect(delimiter, names, number, start, titles, _mark(lines[start:], delimiter, name), has_units)
     if misfit and misfit[1]:
         raise InputError(
             f"{name}, line {misfit[0]}: the line above the numbers does not name their {misfit[2]} columns; "
@@ -84,6 +89,14 @@ def _first_draw(rows: Sequence[Sequence[str]], width: int) -> int | None:
     while start and all(map(is_value, filled[start - 1])):
         start -= 1
     return start
+
+
+def _are_units(row: Sequence[str], above: Sequence[str], width: int) -> bool:
+    """Whether a row under a full line of names is plainly units: some are signs, in brackets, or repeated."""
+    units, names = ([cell.strip() for cell in _rejoined(cells) if cell.strip()] for cells in (row, above))
+    if not len(set(names)) == len(names) >= max(width - 1, len(units), 2):
+        return False
+    return len(set(units)) < len(units) or any(map(_UNIT.fullmatch, units))
 
 
 def _counted_names(row: Sequence[str]) -> list[str]:

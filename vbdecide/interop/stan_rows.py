@@ -50,7 +50,7 @@ def first_draw(raw: RawDraws, n: int, stats: Mapping[str, Array], comments: Sequ
     if raw.method in ("meanfield", "fullrank", "advi"):
         # CmdStan writes zeros for the densities of the summary row; before 2.19 it wrote no densities at all.
         densities = [stats[key][:1] for key in ("log_p__", "log_g__") if key in stats]
-        if n and not np.any(densities):
+        if n and (n == promised or not np.any(np.nan_to_num(densities, posinf=0, neginf=0))):
             raw.set_aside.append("The first row is ADVI's summary, not a draw.")
             return 1
     warm_up = _warm_up_rows(config)

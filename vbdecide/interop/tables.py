@@ -77,6 +77,8 @@ class _Table:
         raw = header.assemble(np.concatenate(blocks), comments, self.problems)
         if dialect.titles:
             raw.set_aside.append(f"{dialect.titles} line(s) above the header were taken as a title.")
+        if dialect.has_units:
+            raw.set_aside.append("The line under the header was taken as units.")
         if self.summaries:
             raw.set_aside.append(f"Summary rows are not draws: line {listed(self.summaries)}.")
         return raw
