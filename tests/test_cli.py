@@ -58,7 +58,8 @@ def test_bad_input_is_one_line_and_status_2(fit, more, message, capsys):
 
 def test_compare_with_a_file_of_decisions(tmp_path, capsys):
     (tmp_path / "d.toml").write_text(
-        "[[decision]]\nname = '<b>limit'\nloss = 'quantile:level=0.95'\nof = 'x'\n[[decision]]\nloss = 'squared'\nof = 'x'"
+        "[[decision]]\nname = '<b>limit'\nloss = 'quantile:level=0.95'\nof = 'x'\n"
+        "[[decision]]\nloss = 'squared'\nof = 'x'"
     )
     arguments = (
         "compare narrow.csv good.csv --reference chain_1.csv chain_2.csv --decisions d.toml --json --html o.html"

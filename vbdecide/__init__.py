@@ -33,7 +33,7 @@ _NAMES = {
     "evaluation.entry": ("reference", "total_variation", "wasserstein"),
     "evaluation.evaluate": ("evaluate",),
     "evaluation.report": ("Report",),
-    "evaluation.compare": ("compare",),
+    "evaluation.compare": ("Comparison", "compare"),
     "evaluation.recommend": ("recommend",),
     "evaluation.budget": ("error_budget",),
     "evaluation.study": ("study",),

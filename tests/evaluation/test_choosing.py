@@ -31,6 +31,14 @@ def test_compare_shows_where_elbo_and_regret_disagree():
     assert table["mean-field", "limit"].best_action == table["right marginals", "limit"].best_action
 
 
+def test_a_comparison_loads_back_whole(tmp_path):
+    table = vb.compare({"narrow": independent(0.4), "right": independent(1)}, LIMIT, rng=0)
+    table.save(tmp_path / "table.json")
+    assert vb.Comparison.load(tmp_path / "table.json").to_dict() == table.to_dict()
+    with pytest.raises(vb.InputError, match="saved comparison"):
+        vb.Report.load(tmp_path / "table.json")
+
+
 def test_budget_matches_closed_forms():
     budget = vb.error_budget(independent(0.2), LIMIT, truth={"theta": [0.5, 0]}, draws=50, rng=0)
     best = np.sqrt(0.19)

@@ -155,6 +155,14 @@ def test_a_failed_search_is_an_error(loss, message):
         judge(normal(1), loss, normal(2))
 
 
+def test_evpi_of_a_loss_that_needs_a_search_for_each_draw():
+    def loss(x, a):
+        return ((x - a) ** 2).sum(axis=1) + 0.3 * x[:, 0]
+
+    evpi = judge(normal(1, [0, 0]), loss, normal(2, [0, 0]), actions=vb.actions.Box([-9, -9], [9, 9])).evpi
+    assert 1.7 < evpi.low < 2 < evpi.high < 2.3
+
+
 def test_tied_actions_cost_nothing():
     report = judge(normal(1), lambda x, a: (x > 0) * 1.0 + (a == "worse"), normal(2), actions=["one", "two", "worse"])
     assert (report.verdict, report.action, report.best_action) == ("safe", "one", "one")

@@ -21,7 +21,7 @@ from vbdecide.decisions.simulation import StratifiedGenerator
 from vbdecide.decisions.view import View
 
 OUTCOME = "y"
-_ROWS_AT_ONCE = 2**17
+_FIRST_ROWS, _MOST_ROWS, _MOST_NUMBERS = 2**10, 2**17, 2**23
 
 
 @dataclass(frozen=True, eq=False)
@@ -126,9 +126,9 @@ class Decision:
         """The quantity for ``repeats`` future outcomes of each draw in turn. One seed gives one noise."""
         if not callable(self.predictive):
             raise InputError("predictive is not a function, so it needs a built-in model; pass model=... as well.")
-        step, parts = max(1, _ROWS_AT_ONCE // repeats), []
-        for start in range(0, view.n_draws, step):
-            rows = np.arange(start, min(start + step, view.n_draws))
+        start, at_once, parts = 0, _FIRST_ROWS, []
+        while start < view.n_draws:
+            rows = np.arange(start, min(start + max(1, at_once // repeats), view.n_draws))
             repeated = view.at(np.repeat(rows, repeats))
             rng = StratifiedGenerator([seed, 0 if shared else start], len(rows), repeats, shared)
             outcome = self.predictive(repeated, rng)
@@ -139,6 +139,9 @@ class Decision:
             parts.append(self.quantity(repeated))
             if not repeated.read_simulated:
                 raise InputError(f"of does not use the simulated outcome; write it in terms of {', '.join(named)}.")
+            # The first rows show how many numbers a row reads and writes, which is the same on both sides.
+            width = sum(map(len, repeated.used.values())) + sum(v[0].size for v in repeated.simulated.values())
+            start, at_once = start + len(rows), min(_MOST_ROWS, _MOST_NUMBERS // width)
         return np.concatenate(parts)
 
     def has_units(self, shape: tuple[int, ...]) -> bool:

@@ -25,7 +25,7 @@ from vbdecide.evaluation.settle import Settled
 PARTS = ("location", "scale", "dependence", "shape")
 _MOST_NUMBERS = 400_000
 _FEWEST_ROWS = 2048
-_SIMULATED_DRAWS = 1024
+_SIMULATED_DRAWS, _MOST_REPEATS = 1024, 256
 _FEW_VALUES = 20
 
 
@@ -160,7 +160,7 @@ def _solve(decision: Decision, settled: Settled, values: Array, weights: Array) 
         quantity = decision.quantity(view)
     else:
         rows = representative_rows(np.argsort(values[:, 0]), weights, _SIMULATED_DRAWS)
-        quantity = decision.simulate(view.at(rows), simulation.repeats, simulation.seed)
+        quantity = decision.simulate(view.at(rows), min(simulation.repeats, _MOST_REPEATS), simulation.seed)
         weights = np.full(len(quantity), 1 / len(quantity))
     problems = decision.problems(quantity, weights)
     return [problem.solve(finding.best) for problem, finding in zip(problems, settled.judgement.units, strict=True)]

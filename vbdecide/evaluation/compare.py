@@ -1,10 +1,9 @@
 """Several approximations on several decisions, against one reference."""
 
 import html
-import json
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -14,7 +13,8 @@ from vbdecide.decisions.decision import Decision
 from vbdecide.evaluation import wording
 from vbdecide.evaluation.evaluate import evaluate_keeping
 from vbdecide.evaluation.inputs import find_model
-from vbdecide.evaluation.report import FORMAT_VERSION, Report, row
+from vbdecide.evaluation.report import Report, row
+from vbdecide.evaluation.stored import FORMAT_VERSION, Stored
 from vbdecide.interop.objects import as_approximation
 from vbdecide.references.deadline import Deadline
 
@@ -35,7 +35,7 @@ class Disagreement:
 
 
 @dataclass(frozen=True, repr=False)
-class Comparison:
+class Comparison(Stored):
     """A report for each pair; look one up as ``comparison[approximation, decision]``."""
 
     reports: dict[tuple[str, str], Report]
@@ -77,12 +77,16 @@ class Comparison:
             frame["elbo_rank"] = frame.groupby("decision")["elbo"].rank(method="min", ascending=False)
         return frame
 
-    def to_json(self) -> str:
+    def to_dict(self) -> dict[str, Any]:
         """Every report, with the names of its pair."""
-        reports = [
-            {"approximation": a, "decision": d, "report": json.loads(r.to_json())} for (a, d), r in self.reports.items()
-        ]
-        return json.dumps({"format_version": FORMAT_VERSION, "comparison": reports})
+        reports = [{"approximation": a, "decision": d, "report": r.to_dict()} for (a, d), r in self.reports.items()]
+        return {"format_version": FORMAT_VERSION, "comparison": reports}
+
+    @classmethod
+    def _rebuild(cls, data: Mapping[str, Any]) -> Self:
+        if "verdict" in data:
+            raise InputError("This is one saved report; read it with vb.Report.")
+        return cls({(e["approximation"], e["decision"]): Report.from_dict(e["report"]) for e in data["comparison"]})
 
     def plot(self, axes: Any = None) -> Any:
         """The map of approximations by metrics for each decision, as a matplotlib figure."""

@@ -1,32 +1,28 @@
 """The result of judging one approximation on one decision."""
 
 import html
-import json
 import math
-import os
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from vbdecide.core.errors import InputError
 from vbdecide.core.estimate import Estimate
-from vbdecide.core.runtime import replacing
 from vbdecide.evaluation import wording
 from vbdecide.evaluation.results import Unit, Verdict, Violation
+from vbdecide.evaluation.stored import FORMAT_VERSION, Stored, plain
 from vbdecide.metrics.bounds import Bound
 
 if TYPE_CHECKING:
     import pandas as pd
 
-FORMAT_VERSION = 1
 UNKNOWN = Estimate(math.nan, -math.inf, math.inf)
 _ESTIMATES = ("regret", "evpi", "tolerance_interval", "promised_risk", "delivered_risk")
 _NOT_FINITE = {"low": -math.inf, "high": math.inf, "value": math.nan, "tolerance": math.nan}
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class Report:
+class Report(Stored):
     """What an approximation costs a decision, why, and what would repair it.
 
     Print it for plain sentences and a table. ``docs/reading-a-report.md`` explains every field.
@@ -67,59 +63,27 @@ class Report:
     def _repr_html_(self) -> str:
         sentences = "<br>".join(map(html.escape, wording.sentences(self)))
         notes = "".join(f"<br><small>{html.escape(note)}</small>" for note in wording.footnotes(self))
-        header, *rows = (["".join(html.escape(cell)) for cell in row] for row in wording.table(self))
+        header, *rows = (map(html.escape, row) for row in wording.table(self))
         cells = "".join(f"<tr><td>{'</td><td>'.join(row)}</td></tr>" for row in rows)
         table = f"<table><tr><th>{'</th><th>'.join(header)}</th></tr>{cells}</table>"
         return f'<div class="vbdecide tex2jax_ignore mathjax_ignore"><p>{sentences}</p>{table}{notes}</div>'
 
     def to_dict(self) -> dict[str, Any]:
         """Every field as plain dicts, lists, numbers and text."""
-        return dict(_plain(asdict(self), keep_infinite=True))
-
-    def to_json(self) -> str:
-        """:meth:`to_dict` as strict JSON, in which a number that is unknown or has no limit is null."""
-        return json.dumps(_plain(asdict(self), keep_infinite=False), allow_nan=False)
+        return dict(plain(asdict(self)))
 
     @classmethod
-    def from_dict(cls, data: Mapping[str, Any]) -> Self:
-        """The inverse of :meth:`to_dict`."""
-        if not isinstance(data, Mapping) or "format_version" not in data:
-            raise InputError("This is not a saved report; pass what Report.to_json or --json wrote.")
-        if data["format_version"] != FORMAT_VERSION:
-            raise InputError(f"The report has format {data['format_version']!r}; upgrade vbdecide to read it.")
-        try:
-            rebuilt: dict[str, Any] = {name: Estimate(**_restored(data[name])) for name in _ESTIMATES} | {
-                "metrics": {name: Estimate(**_restored(found)) for name, found in data["metrics"].items()},
-                "bounds": {name: Bound(**_restored(found)) for name, found in data["bounds"].items()},
-                "constraints": _violations(data["constraints"]),
-                "units": None if data["units"] is None else tuple(map(_unit, data["units"])),
-                "notes": tuple(data["notes"]),
-            }
-            return cls(**(_restored(data) | rebuilt))
-        except (KeyError, TypeError, AttributeError, ValueError) as error:
-            raise InputError(f"The saved report is damaged ({error!r}); evaluate again.") from None
-
-    @classmethod
-    def from_json(cls, text: str) -> Self:
-        """The inverse of :meth:`to_json`."""
-        try:
-            data = json.loads(text)
-        except (ValueError, RecursionError) as error:
-            raise InputError(f"The report is not valid JSON ({error}); pass what Report.to_json wrote.") from None
-        return cls.from_dict(data)
-
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write :meth:`to_json` to a file."""
-        with replacing(path) as temporary:
-            temporary.write_text(self.to_json())
-
-    @classmethod
-    def load(cls, path: str | os.PathLike[str]) -> Self:
-        """Read what :meth:`save` or ``--json`` wrote."""
-        try:
-            return cls.from_json(Path(path).read_text(encoding="utf-8", errors="replace"))
-        except OSError as error:
-            raise InputError(f"Cannot read {path}: {error.strerror}; check the path.") from None
+    def _rebuild(cls, data: Mapping[str, Any]) -> Self:
+        if "comparison" in data:
+            raise InputError("This is a saved comparison; read it with vb.Comparison.")
+        rebuilt: dict[str, Any] = {name: Estimate(**_restored(data[name])) for name in _ESTIMATES} | {
+            "metrics": {name: Estimate(**_restored(found)) for name, found in data["metrics"].items()},
+            "bounds": {name: Bound(**_restored(found)) for name, found in data["bounds"].items()},
+            "constraints": _violations(data["constraints"]),
+            "units": None if data["units"] is None else tuple(map(_unit, data["units"])),
+            "notes": tuple(data["notes"]),
+        }
+        return cls(**(_restored(data) | rebuilt))
 
     def to_frame(self, *, units: bool = False) -> "pd.DataFrame":
         """One row for each estimate; or, with ``units``, one for each unit."""
@@ -158,18 +122,6 @@ def row(report: Report) -> dict[str, Any]:
     explained = ("share_of_evpi", "driver", "governing_metric", "reason")
     metrics = {name: estimate.value for name, estimate in report.metrics.items()}
     return summary(report) | {name: getattr(report, name) for name in explained} | metrics
-
-
-def _plain(value: Any, keep_infinite: bool) -> Any:
-    if isinstance(value, Mapping):
-        return {str(key): _plain(item, keep_infinite) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_plain(item, keep_infinite) for item in value]
-    if hasattr(value, "tolist"):
-        return _plain(value.tolist(), keep_infinite)
-    if isinstance(value, float) and not math.isfinite(value):
-        return value if keep_infinite and not math.isnan(value) else None
-    return value if value is None or isinstance(value, str | int | float) else str(value)
 
 
 def _restored(fields: Mapping[str, Any]) -> dict[str, Any]:

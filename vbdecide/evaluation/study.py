@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from vbdecide.core.errors import InputError, check_count, unknown
-from vbdecide.core.runtime import progress, replacing, require
+from vbdecide.core.runtime import progress, require
 from vbdecide.evaluation.compare import named_decisions
 from vbdecide.evaluation.inputs import METHODS
 from vbdecide.evaluation.report import Report, row
@@ -68,10 +68,10 @@ def study(
     outcomes = _on_cluster(pending, client) if client is not None else _on_this_machine(pending, n_jobs)
     with progress("study", len(pending), "cell") as bar, closing(outcomes):  # type: ignore[type-var]
         for key, text, error in outcomes:
-            rows[key] = {"error": error} if text is None else _row(Report.from_json(text))
-            if folder and text:
-                with replacing(folder / f"{key}.json") as temporary:
-                    temporary.write_text(text)
+            report = None if text is None else Report.from_json(text)
+            rows[key] = {"error": error} if report is None else _row(report)
+            if folder and report:
+                report.save(folder / f"{key}.json")
             bar.update()
     frame = pd.DataFrame(
         dict(zip(_AXES, place, strict=True)) | (rows[cell.key] if isinstance(cell, Cell) else {"error": cell})

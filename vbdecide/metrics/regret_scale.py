@@ -23,18 +23,32 @@ def evpi(problem: Problem, sample: Sample, best: Any, alpha: float) -> Estimate:
 
     The upper limit is infinite where the value may not exist.
     """
+    scores = problem.risk.scores(problem.losses(best), problem.weights)
     try:
         if (least := least_losses(problem, best)) is None:
-            rows = representative_rows(np.arange(len(sample.weights)), sample.weights, _DRAWS_SOLVED_SINGLY)
-            problem, sample = problem.on(problem.quantity[rows]), Sample.of(problem.quantity[rows])
-            least = np.array([problem.losses(informed_action(problem, row, best))[row] for row in range(len(rows))])
+            worth, found = _from_single_searches(problem, sample, best, scores, alpha)
+        else:
+            worth = scores - problem.risk.scores(least, problem.weights)
+            found = skewed_estimate(sample, worth, alpha)
     except FitError:
         return Estimate(np.inf, 0.0, np.inf, note="A draw that is known leaves no best action.")
-    worth = problem.risk.scores(problem.losses(best), problem.weights) - problem.risk.scores(least, problem.weights)
-    found = skewed_estimate(sample, worth, alpha)
     if check_tails(problem, sample, lambda values: losses_beyond(problem, best, values), worth).heavy:
         return Estimate(found.value, 0.0, np.inf, note="It rests on a few extreme draws and may be infinite.")
     return Estimate(max(found.value, 0.0), max(found.low, 0.0), max(found.high, 0.0))
+
+
+def _from_single_searches(
+    problem: Problem, sample: Sample, best: Any, scores: Array, alpha: float
+) -> tuple[Array, Estimate]:
+    """Solve a few draws, and carry their worth to all by regression on ``scores``, the known half of it."""
+    rows = representative_rows(np.argsort(scores), sample.weights, _DRAWS_SOLVED_SINGLY)
+    few = problem.on(problem.quantity[rows])
+    least = np.array([few.losses(informed_action(few, row, best))[row] for row in range(len(rows))])
+    worth, centred = scores[rows] - few.risk.scores(least, few.weights), scores[rows] - scores[rows].mean()
+    slope = float(centred @ worth / (centred @ centred)) if centred.any() else 0.0
+    explained, rest = slope * (scores - scores[rows].mean()), worth - slope * centred
+    parts = skewed_estimate(sample, explained, alpha), skewed_estimate(Sample.of(rest), rest, alpha)
+    return explained + rest.mean(), Estimate.total(parts)
 
 
 def predictive_evpi(simulations: Sequence[Problem], groups: int, alpha: float) -> Estimate:
