@@ -98,7 +98,7 @@ class Approximation(ABC):
         """
         model, density = model_and_density(self, "log_density")
         z, batched = unconstrained(model, values)
-        inside = np.isfinite(z).all(axis=1)
+        inside = np.asarray(np.isfinite(z).all(axis=1))
         result = np.where(inside, density.log_prob(np.where(inside[:, None], z, 0)), -np.inf)
         return result if batched else float(result[0])
 

@@ -10,8 +10,8 @@ import numpy as np
 from scipy import linalg, special
 
 from vbdecide.approximators.curvature import along, pulled_back
-from vbdecide.approximators.densities import IndependentT, LowRankGaussian
-from vbdecide.approximators.noise import matched_normals, shuffled_ranks
+from vbdecide.approximators.densities import IndependentT, LowRankGaussian, as_gaussian
+from vbdecide.approximators.noise import balanced, matched_normals
 from vbdecide.core.densities import Density, Gaussian, StudentT
 from vbdecide.core.types import Array
 
@@ -146,13 +146,21 @@ class StudentChart(Chart):
         return self.inner.covers(x[:-1])
 
     def noise(self, n: int, rng: np.random.Generator) -> tuple[Array, Array]:
-        ranks = shuffled_ranks(n // 2, self.anchor.dim if self.independent else 1, rng)
-        return self.inner.noise(n, rng), np.vstack([ranks, ranks])
+        """Directions and the ranks of their lengths: even lengths leave little noise to mislead the fit of df."""
+        normal = self.inner.noise(n, rng)
+        sizes = np.abs(normal) if self.independent else np.linalg.norm(normal, axis=1, keepdims=True)
+        ranks = np.tile(sizes[: n // 2].argsort(axis=0).argsort(axis=0), (2, 1))
+        if self.independent:
+            return np.sign(normal), ranks
+        return balanced(normal / sizes, self._lengths(max(self.anchor.df, 8), n // 2)[ranks]), ranks
+
+    def _lengths(self, df: float, count: int) -> Array:
+        dim = 1 if self.independent else self.anchor.dim
+        return np.asarray(np.sqrt(dim * special.fdtri(dim, df, (np.arange(count) + 0.5) / count)))
 
     def _standard(self, x: Array, noise: tuple[Array, Array]) -> Array:
-        (normal, ranks), half = noise, self._df(x) / 2
-        levels = (np.arange(len(ranks) // 2) + 0.5) / (len(ranks) // 2)
-        return np.asarray(normal * np.sqrt(half / special.gammaincinv(half, levels))[ranks])
+        directions, ranks = noise
+        return np.asarray(directions * self._lengths(self._df(x), len(ranks) // 2)[ranks])
 
     def draw(self, x: Array, noise: tuple[Array, Array]) -> Array:
         return self.inner.draw(x[:-1], self._standard(x, noise))
@@ -218,3 +226,28 @@ class LowRankChart(Chart):
         log_diagonal = q.diagonal**2 * (weights @ solved**2 - total * q.precision_diagonal)
         factors = (solved @ q.factor * weights[:, None]).T @ solved - total * q.solve(q.factor.T)
         return self._packed(weights @ solved, log_diagonal, factors)
+
+
+class SmallLowRankChart(LowRankChart):
+    """Draws go through the Cholesky factor, so factors that give one covariance also give the same draws.
+
+    With noise of their own, spare factors turn to fit the draws, and settling then takes many times as many.
+    """
+
+    def noise(self, n: int, rng: np.random.Generator) -> Array:
+        return matched_normals(n, self.dim, rng)
+
+    def draw(self, x: Array, noise: Array) -> Array:
+        return as_gaussian(self.density(x)).push(noise)
+
+    def pathwise(self, x: Array, noise: Array, z: Array, gradients: Array, weights: Array, by_share: Array) -> Array:
+        return self.pull_back(x, noise, gradients * weights[:, None], weights.sum())
+
+    def pull_back(self, x: Array, noise: Array, slopes: Array, log_det: float = 0.0) -> Array:
+        q = self.density(x)
+        scale = as_gaussian(q).scale
+        inner = np.tril(scale.T @ (slopes.T @ noise)) + log_det * np.eye(self.dim)
+        inverse = linalg.lapack.dtrtri(scale, lower=True)[0]
+        # Twice the gradient in the covariance, by the derivative of a Cholesky factor.
+        by_cov = inverse.T @ (inner + np.tril(inner, -1).T) @ inverse
+        return self._packed(slopes.sum(axis=0), np.diag(by_cov) * q.diagonal**2, q.factor.T @ by_cov)

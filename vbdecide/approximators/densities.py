@@ -110,7 +110,7 @@ def centre_and_width(density: Density) -> tuple[Array, Array]:
 
 def cholesky_of(factor: Array) -> Array:
     """The Cholesky factor of ``factor @ factor.T``, without squaring its condition number."""
-    lower = np.linalg.qr(factor.T, mode="r").T
+    lower = np.transpose(np.linalg.qr(factor.T, mode="r"))
     return np.asarray(lower * np.sign(np.diag(lower)))
 
 

@@ -8,10 +8,10 @@ from typing import Any, ClassVar
 import numpy as np
 from scipy import linalg
 
-from vbdecide.approximators.charts import Chart, GaussianChart, LowRankChart, StudentChart
+from vbdecide.approximators.charts import Chart, GaussianChart, LowRankChart, SmallLowRankChart, StudentChart
 from vbdecide.approximators.curvature import DENSE_LIMIT, dense
 from vbdecide.approximators.densities import IndependentT, LowRankGaussian, as_gaussian, cholesky_of
-from vbdecide.approximators.mixture_chart import MixtureChart
+from vbdecide.approximators.mixture_chart import MixtureChart, halves
 from vbdecide.core import densities
 from vbdecide.core.densities import Density, Gaussian
 from vbdecide.core.errors import InputError, check_count, check_positive, unknown
@@ -19,6 +19,7 @@ from vbdecide.core.types import Array
 from vbdecide.models.base import BaseModel
 
 FULL_COVARIANCE_LIMIT = 1000
+_SMALL = 100
 
 
 @dataclass(frozen=True)
@@ -175,7 +176,7 @@ class LowRank(Family):
     def chart(self, model: BaseModel, member: LowRankGaussian, basis: Array | None) -> Chart:
         if basis is None:
             basis = as_gaussian(member).scale if model.dim <= DENSE_LIMIT else member.diagonal
-        return LowRankChart(member, basis)
+        return (SmallLowRankChart if model.dim <= _SMALL else LowRankChart)(member, basis)
 
 
 @dataclass(frozen=True)
@@ -236,16 +237,18 @@ class GaussianMixture(Family):
         heaviest = np.argsort(-mixture.weights)[:count]
         weights, parts = list(mixture.weights[heaviest]), [_full(mixture.components[i]) for i in heaviest]
         while len(parts) < count:
-            # Equal halves would be a saddle, so they differ in place and in spread.
             split = int(np.argmax(weights))
-            whole, shift = parts[split], rng.standard_normal(model.dim)
-            shift = 0.3 * whole.scale @ shift / np.linalg.norm(shift)
-            ratio = 1 + 0.15 / np.sqrt(model.dim)
-            parts[split] = Gaussian(whole.mean + shift, whole.scale / ratio)
-            parts.append(Gaussian(whole.mean - shift, whole.scale * ratio))
+            current = densities.Mixture(np.array(weights) / sum(weights), tuple(parts))
+            parts[split], other = halves(model, current, parts[split], rng)
+            parts.append(other)
             weights[split] /= 2
             weights.append(weights[split])
         return densities.Mixture(np.array(weights) / sum(weights), tuple(parts))
+
+    def unsplit(self, guess: Density) -> Family:
+        """The family with no more components than ``guess`` has. Splitting is best done at its optimum."""
+        found = len(guess.weights) if isinstance(guess, densities.Mixture) else 1
+        return FullRank() if found == 1 else GaussianMixture(min(found, self.components or found))
 
     def chart(self, model: BaseModel, member: Any, basis: Array | None) -> Chart:
         return MixtureChart(member.weights, [GaussianChart(part, part.scale) for part in member.components])

@@ -6,8 +6,31 @@ import numpy as np
 from scipy import special
 
 from vbdecide.approximators.charts import Chart
-from vbdecide.core.densities import Mixture
+from vbdecide.approximators.curvature import log_densities
+from vbdecide.approximators.noise import matched_normals
+from vbdecide.core.densities import Gaussian, Mixture
 from vbdecide.core.types import Array
+from vbdecide.models.base import BaseModel
+
+
+def halves(model: BaseModel, q: Mixture, whole: Gaussian, rng: np.random.Generator) -> tuple[Gaussian, Gaussian]:
+    """Two Gaussians to replace one component of ``q``. Equal halves would be a saddle of the ELBO.
+
+    Moving them apart by d gains E[(log p - log q) (d'score)^2] / 2, so they part along that form's top eigenvector.
+    """
+    noise = matched_normals(max(2048, 16 * model.dim), model.dim, rng)
+    z, scores = whole.push(noise), np.hstack([noise, (noise**2 - 1) / np.sqrt(2)])
+    ratios = log_densities(model, z) - q.log_prob(z)
+    ratios = np.nan_to_num(np.maximum(ratios - np.median(ratios), -10), nan=-10, posinf=10)
+    ratios -= ratios.mean()
+    ratios -= scores @ np.linalg.lstsq(scores, ratios)[0]
+    gains, directions = np.linalg.eigh((scores.T * ratios) @ scores / len(z))
+    shift, spread = np.split(directions[:, -1] * min(2 * np.sqrt(abs(gains[-1])), 0.8), 2)
+    first, second = (
+        Gaussian(whole.push(sign * shift), whole.scale * np.exp(sign * spread / np.sqrt(2) - shift**2 / 2))
+        for sign in (1, -1)
+    )
+    return first, second
 
 
 class MixtureChart(Chart):

@@ -19,6 +19,12 @@ def _sizes(n: int) -> Array:
     return np.asarray(np.sqrt(np.maximum(1 - n * np.diff(moments), 0)))
 
 
+def _whitened(rows: Array, like: Array) -> Array:
+    """``rows`` under the map that gives ``like`` the identity as its second moment."""
+    factor = linalg.cholesky(like.T @ like / len(like), lower=True)
+    return np.asarray(linalg.solve_triangular(factor, rows.T, lower=True, check_finite=False).T)
+
+
 def matched_normals(n: int, dim: int, rng: np.random.Generator) -> Array:
     """Standard normal rows, shape (n, dim), whose second half is minus the first.
 
@@ -31,6 +37,13 @@ def matched_normals(n: int, dim: int, rng: np.random.Generator) -> Array:
     else:
         half = _sizes(pairs)[shuffled_ranks(pairs, dim, rng)] * rng.choice([-1.0, 1.0], (pairs, dim))
     if pairs > dim:
-        factor = linalg.cholesky(half.T @ half / pairs, lower=True)
-        half = linalg.solve_triangular(factor, half.T, lower=True, check_finite=False).T
+        half = _whitened(half, half)
     return np.vstack([half, -half])
+
+
+def balanced(directions: Array, lengths: Array) -> Array:
+    """Unit rows near ``directions`` that, at these ``lengths``, have nearly the same spread along every axis."""
+    for _ in range(4 if len(directions) > 2 * directions.shape[1] else 0):
+        directions = _whitened(directions, directions * lengths)
+        directions = directions / np.linalg.norm(directions, axis=1, keepdims=True)
+    return directions

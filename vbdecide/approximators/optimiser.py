@@ -21,7 +21,8 @@ from vbdecide.models.base import BaseModel
 _MOST_ROUNDS = 60
 _ITERATIONS = 60
 _MOST_STALLS = 4
-_MOST_CELLS = 10_000_000
+_MOST_AVERAGED = 16
+_MOST_CELLS = 12_000_000
 _MOST_DRAWS = 2**18
 _MATCHED_DIMENSIONS = 500
 _SUPPORT_DRAWS = 4000
@@ -138,15 +139,21 @@ def optimise(
                     n = problem.draws(2 * n)
                 continue
             growth = 4.0 if n < 64 else 2.0
+            total = n
             if settled_draws:
                 error = moved * float(np.sqrt(settled_draws / (settled_draws + n)))
                 full = problem.draws(2 * n) == n
-                if error <= tolerance or (full and error <= max(3 * tolerance, 0.01)):
+                if full and settled_draws >= n:
+                    # No more draws fit in memory, so the optima of the rounds are averaged.
+                    total = settled_draws + n
+                    q, error = chart.density(ascent.x * n / total), error * float(np.sqrt(n / total))
+                allowed = max(3 * tolerance, 0.01) if full else tolerance
+                if error <= allowed:
                     return ended(True, f"Fresh draws confirm the optimum to within {error:.1g} sd.")
-                if full and settled_draws == n:
-                    return ended(False, f"Even {n} draws leave a Monte Carlo error of {error:.2g} sd in the fit.")
+                if total > n and total * (error / allowed) ** 2 > _MOST_AVERAGED * n:
+                    return ended(False, f"Even {total} draws leave a Monte Carlo error of {error:.2g} sd in the fit.")
                 growth = float(np.clip((error / tolerance) ** 2, 2, 8))
-            settled_draws, n = n, problem.draws(growth * n)
+            settled_draws, n = total, problem.draws(growth * n)
     if stalls >= _MOST_STALLS and moving:
         return ended(False, "The gradient does not lead uphill; if the density has jumps, use gradient='score'.")
     return ended(False, "The objective was still rising; check that the posterior is proper, or give a start.")

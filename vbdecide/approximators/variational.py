@@ -108,9 +108,12 @@ class Variational(Method):
         else:
             start = starts.given(problem.model, self.start, rng)
         guess, least_draws = start.guess, 0
-        if self.start is None and problem.gradient.moves_draws and not isinstance(problem.objective, ReverseKL):
+        family = problem.family.unsplit(guess) if isinstance(problem.family, GaussianMixture) else problem.family
+        direct = family is problem.family and isinstance(problem.objective, ReverseKL)
+        if self.start is None and problem.gradient.moves_draws and not direct:
             # Reverse KL can travel any distance on few draws, and its optimum is near those of the other bounds.
-            rough = replace(problem, objective=ReverseKL(), tolerance=starts.PILOT_TOLERANCE)
+            # A mixture's spare component would lose all its weight on such a journey, so it joins afterwards.
+            rough = replace(problem, family=family, objective=ReverseKL(), tolerance=starts.PILOT_TOLERANCE)
             guess, least_draws = optimise(rough, guess, start.basis, rng)[0], 16 * problem.model.dim
         density, convergence = optimise(problem, guess, start.basis, rng, least_draws)
         if smooth and self.start is not None:
