@@ -163,6 +163,29 @@ def test_evpi_of_a_loss_that_needs_a_search_for_each_draw():
     assert 1.7 < evpi.low < 2 < evpi.high < 2.3
 
 
+@pytest.mark.parametrize(
+    ("loss", "of"),
+    [
+        (lambda x, a: np.mean((x - a) ** 2), "x"),
+        (lambda x, a: (x + np.random.default_rng().normal(size=len(x)) - a) ** 2, "x"),
+        (L.Squared(), lambda draws: np.exp(draws["x"]) / np.exp(draws["x"]).sum()),
+        (L.Squared(), lambda draws: np.random.default_rng().normal(draws["x"], 5)),
+    ],
+)
+def test_a_function_that_mixes_draws_or_adds_noise_is_refused(loss, of):
+    with pytest.raises(vb.InputError, match="each draw by itself"):
+        vb.evaluate(normal(1), vb.Decision(loss, of), normal(2), rng=0)
+
+
+def test_a_loss_may_change_its_argument():
+    def squared(x, a):
+        x -= a
+        return x**2
+
+    expected = judge(normal(1, 1), L.Squared(), normal(2)).regret.value
+    assert judge(normal(1, 1), squared, normal(2)).regret.value == pytest.approx(expected, rel=1e-3)
+
+
 def test_tied_actions_cost_nothing():
     report = judge(normal(1), lambda x, a: (x > 0) * 1.0 + (a == "worse"), normal(2), actions=["one", "two", "worse"])
     assert (report.verdict, report.action, report.best_action) == ("safe", "one", "one")

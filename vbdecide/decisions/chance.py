@@ -48,7 +48,7 @@ class ChanceConstraint:
 
     def margins(self, quantity: Array, action: Any) -> Array:
         """For each draw, a value that is above zero where the action fails."""
-        margins = np.asarray(self.violation(quantity, action))
+        margins = np.asarray(self.violation(quantity.copy(), action))
         if margins.shape != quantity.shape[:1] or np.isnan(margins).any():
             raise InputError(f"The {self.name} must give one number or truth value for each draw, none of them NaN.")
         return margins

@@ -13,6 +13,7 @@ from vbdecide.decisions.actions import ActionSet, Box, Choices, Integers, Interv
 from vbdecide.decisions.chance import ChanceConstraint
 from vbdecide.decisions.losses.base import Loss
 from vbdecide.decisions.risks import Mean, Risk
+from vbdecide.decisions.rowwise import require_rowwise
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,6 +101,10 @@ class Problem:
         starts = [start for start in (known if near is None else near,) if start is not None]
         slack = self._slack if self.constraints else None
         return search.search_box(self.cost, self.risk_of, slack, actions, starts, wide=near is None)
+
+    def require_rowwise(self, action: Any) -> None:
+        """Raise if the loss is random, or mixes draws."""
+        require_rowwise("The loss", self.losses(action), lambda rows: self.losses(action, self.quantity[rows]))
 
     def require_slope(self, best: Any) -> None:
         """Raise if a search on a continuum saw the same risk everywhere, and so found nothing."""

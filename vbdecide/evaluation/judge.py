@@ -76,6 +76,7 @@ def choose(approx: Side) -> list[Any]:
     """The action that the approximation picks for each unit."""
     actions = [problem.solve() for problem in approx.problems]
     for problem, action in zip(approx.problems, actions, strict=True):
+        problem.require_rowwise(action)
         problem.require_slope(action)
     return actions
 

@@ -10,6 +10,7 @@ from vbdecide.core.sample import Sample
 from vbdecide.core.types import Array
 from vbdecide.decisions.decision import Decision
 from vbdecide.decisions.problem import Problem
+from vbdecide.decisions.rowwise import require_rowwise
 from vbdecide.decisions.view import Columns, View, gather
 
 _FEWEST_REPEATS = 8
@@ -62,6 +63,7 @@ class Side:
         if simulation is None:
             view = View(draws)
             sample = Sample.of(decision.quantity(view), draws)
+            require_rowwise("of", sample.values, lambda rows: decision.quantity(view.at(rows)))
             problems = decision.problems(sample.values, sample.weights)
             return cls(draws, view.used, sample, problems, 1, sample.effective_size)
         # A short set of draws is cycled through, so that it meets all the noise that the other side does.

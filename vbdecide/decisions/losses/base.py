@@ -70,7 +70,12 @@ class Function(Loss):
     function: Callable[[Array, Any], Any]
 
     def __call__(self, quantity: Array, action: Any) -> Array:
-        losses = np.asarray(self.function(quantity, action), dtype=float)
+        try:
+            # A function may well change its argument in place.
+            losses = np.asarray(self.function(quantity.copy(), action), dtype=float)
+        except (TypeError, ValueError) as error:
+            error.add_note("A loss gets all draws as one array and one action: use np.maximum and np.where on it.")
+            raise
         # An action such as "do nothing" may cost the same whatever happens.
         return np.full(len(quantity), losses) if losses.ndim == 0 else losses
 
