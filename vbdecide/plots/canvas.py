@@ -10,6 +10,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from matplotlib.text import Text
 
 from vbdecide.core.errors import InputError
 
@@ -66,7 +67,10 @@ class Canvas:
     def headline(self, text: str) -> None:
         """Put a title over our own figure; a caller's figure keeps its own."""
         if self.own:
-            self.figure.suptitle(text, x=0.006, ha="left")
+            title = self.figure.suptitle(text, x=0.006, ha="left")
+            # Text is folded by its count of letters, and some letters are wide.
+            room = 0.97 * self.figure.bbox.width / title.get_window_extent().width
+            title.set_fontsize(title.get_fontsize() * min(room, 1))
 
     def legend(self, entries: Sequence[tuple[Any, str]]) -> None:
         """Explain handles below our own figure, or inside a caller's first panel."""
@@ -93,7 +97,11 @@ def drawing(axes: Any, size: tuple[float, float], rows: int = 1, columns: int = 
         panels = list(np.ravel(np.asarray(axes, dtype=object)))
         if len(panels) != rows * columns or not all(isinstance(panel, Axes) for panel in panels):
             raise InputError(f"This figure needs {rows * columns} matplotlib axes; pass that many, or none.")
+        before = {text: text.get_text() for panel in panels for text in panel.findobj(Text)}
         yield Canvas(panels, own=False)
+        # These were made before the settings above, and the ones that we did not write are the caller's.
+        for text in (text for text, said in before.items() if text.get_text() != said):
+            text.set(parse_math=False, usetex=False)
 
 
 def series(index: int) -> dict[str, Any]:

@@ -11,9 +11,11 @@ from vbdecide.approximators.amortised import Encoder
 from vbdecide.approximators.approximation import Approximation
 from vbdecide.core.errors import InputError
 from vbdecide.evaluation.budget import ErrorBudget
-from vbdecide.plots.canvas import DOUBLE, SINGLE, dots, drawing, keys, series
-from vbdecide.plots.marks import LOSS_UNITS, draw_rows, fold, label_axis, limits, note
+from vbdecide.plots.canvas import DOUBLE, GREY, SINGLE, dots, drawing, keys, series
+from vbdecide.plots.marks import LOSS_UNITS, draw_rows, ends, fold, label_axis, label_log_axis, limits, note
 from vbdecide.plots.selection import by_name
+
+_ABSENT: dict[str, Any] = {"ha": "center", "va": "center", "color": GREY, "fontsize": "small"}
 
 
 def elbo_trace(fits: Approximation | Encoder | Mapping[str, Approximation | Encoder], axes: Any = None) -> Figure:
@@ -67,7 +69,14 @@ def error_budget(
                 note(panel, "This is not known for these fits.")
                 continue
             draw_rows(panel, rows, found)
-            label_axis(panel.xaxis, label, 50)
+            estimates = [estimate for parts in found.values() for estimate in parts.values()]
+            largest = max((abs(estimate.value) for estimate in estimates if np.isfinite(estimate.value)), default=0)
+            label_log_axis(panel, "x", label, ends(estimates), largest / 100)
+            for at, row in enumerate(rows):
+                values = [parts[row].value for parts in found.values() if row in parts]
+                if not values or np.inf in values:
+                    text = "infinite" if values else "not measured"
+                    panel.text(0.5, at, text, **_ABSENT, transform=panel.get_yaxis_transform())
         if any(named):
             canvas.legend(keys([(dots(series(index)), fold(name, 30, 1)) for index, name in enumerate(named)]))
         return canvas.figure

@@ -51,7 +51,7 @@ def _cells(report: Report, columns: list[str]) -> list[tuple[Estimate | None, st
     metrics = [report.metrics.get(name) for name in columns]
     # A distance from a reference that failed its checks says nothing.
     doubted = bool(report.reference["failures"])
-    statuses = [found and found.status and ("undetermined" if doubted else found.status) for found in metrics]
+    statuses = [("undetermined" if doubted else found.status) if found and found.status else None for found in metrics]
     return [(report.regret, report.verdict), *zip(metrics, statuses, strict=True)]
 
 
@@ -66,7 +66,8 @@ def _draw_cells(panel: Axes, rows: list[list[tuple[Estimate | None, str | None]]
                 panel.text(x, y, "unknown", va="center", fontsize="small", **look)
                 continue
             value = str(found).partition(" [")[0]
-            interval = "" if found.low == found.high else f"{found.low:.3g} to {found.high:.3g}"
+            low, high = f"{found.low:.3g}", f"{found.high:.3g}"
+            interval = "" if low == high else f"{low} to {high}"
             panel.text(x, y - 0.02, value, va="baseline", weight="bold" if x == 0 else "normal", **look)
             panel.text(x, y + 0.1, interval, va="top", fontsize="x-small", **look)
     panel.axvline(0.5, color="white", linewidth=5)

@@ -3,23 +3,27 @@
 import math
 import textwrap
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
-from matplotlib.ticker import FuncFormatter, MaxNLocator
+from matplotlib.ticker import FixedLocator, FuncFormatter, MaxNLocator
 
 from vbdecide.core.estimate import Estimate
 from vbdecide.plots.canvas import GREY, PALE, dots, series
 
 LOSS_UNITS = "loss units"
+_MOST_DECADES = 6
 
 
 def fold(text: object, width: int, lines: int = 2) -> str:
-    """Text on at most so many lines; an ellipsis shows where it was cut."""
+    """Text on at most so many lines. A cut keeps the end, where similar names tend to differ."""
     folded = textwrap.wrap(str(text), width, break_on_hyphens=False)
-    return "\n".join(folded[:lines]) + ("…" if len(folded) > lines else "")
+    if len(folded) > lines:
+        end = " ".join(str(text).split())[-(width // 2) :]
+        folded[lines - 1 :] = [f"{folded[lines - 1][: width - len(end) - 1]}…{end}"]
+    return "\n".join(folded)
 
 
 def label_axis(axis: Axis, text: str, width: int = 34) -> None:
@@ -33,22 +37,26 @@ def label_axis(axis: Axis, text: str, width: int = 34) -> None:
     unit = 1.0 if -3 <= power <= 4 else 10.0**power
     shift = f"{'minus' if origin > 0 else 'plus'} {abs(origin):,.15g}" if origin else ""
     changes = ", ".join(filter(None, [shift, "" if unit == 1 else f"in units of 1e{power}"]))
-    axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+    axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10], min_n_ticks=3))
     digits = 1 - math.floor(math.log10(span / unit / 5))
     axis.set_major_formatter(FuncFormatter(lambda x, _: number(round((x - origin) / unit, digits) + 0.0)))
     axis.set_label_text(fold(text, width, 3) + (f"\n{changes}" if changes else ""))
 
 
-def label_regret_axis(panel: Axes, name: str, unit: str, values: Any, small: float) -> None:
-    """Make the vertical axis logarithmic above about ``small``, and linear through zero below."""
+def label_log_axis(panel: Axes, which: Literal["x", "y"], text: str, values: Any, small: float) -> None:
+    """Label an axis, and make it logarithmic above about ``small`` and linear through zero below."""
     finite = np.asarray(values, dtype=float)
     finite = finite[np.isfinite(finite)]
     top = float(finite.max(initial=0))
     knee = 10.0 ** math.floor(math.log10(small if 0 < small < math.inf else top / 100 or 1))
-    panel.set_yscale("symlog", linthresh=knee, linscale=0.6)
-    panel.set_ylim(min(1.5 * finite.min(initial=0), -0.2 * knee), 1.6 * max(top, knee))
-    panel.yaxis.set_major_formatter(FuncFormatter(number))
-    panel.set_ylabel(f"{name} ({unit})" if len(name + unit) < 26 else f"{name}\n({fold(unit, 28)})")
+    knee = max(knee, 10.0 ** (math.floor(math.log10(top or knee)) - _MOST_DECADES))
+    low, high = min(1.5 * finite.min(initial=0), -0.2 * knee), 1.6 * max(top, knee)
+    getattr(panel, f"set_{which}scale")("symlog", linthresh=knee, linscale=0.6)
+    getattr(panel, f"set_{which}lim")(low, high)
+    axis = getattr(panel, f"{which}axis")
+    axis.set_major_formatter(FuncFormatter(number))
+    axis.set_minor_locator(FixedLocator([knee * k * 10**n for n in range(_MOST_DECADES + 2) for k in range(2, 10)]))
+    axis.set_label_text(fold(text, 50 if which == "x" else 26, 3))
 
 
 def number(value: float, _position: object = None) -> str:

@@ -44,6 +44,12 @@ def _inline(figure: Figure) -> str:
     return "data:image/svg+xml;base64," + base64.b64encode(render(figure, "svg")).decode()
 
 
+def _untitled(figure: Figure) -> Figure:
+    """The page has just said what the headline says."""
+    figure.suptitle("")
+    return figure
+
+
 def _comparison(comparison: Comparison) -> dict[str, Any]:
     drawn = sorted(comparison.reports, key=lambda pair: comparison[pair].verdict == "safe")[:_MOST_OVERVIEWS]
     return {
@@ -71,7 +77,7 @@ def _section(report: Report, with_figure: bool) -> dict[str, Any]:
         "fit": ", ".join(dict.fromkeys(filter(None, map(report.approximation.get, ("method", "source"))))),
         "verdict": report.verdict,
         "sentences": [first.removeprefix(report.verdict.upper()).strip(), *rest],
-        "figure": _inline(overview(report)) if with_figure and report.curves else None,
+        "figure": _inline(_untitled(overview(report))) if with_figure and report.curves else None,
         "table": wording.table(report),
         "causes": [
             (part, f"{share:.3g}", f"{report.repairs.get(part, math.nan):.3g}")

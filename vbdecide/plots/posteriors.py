@@ -13,6 +13,7 @@ from vbdecide.plots.marks import label_axis, limits
 _MOST_STEMS = 30
 _LARGEST_TIE = 0.03
 _WIDEST_RATIO = 15
+_BANDWIDTH = 6
 
 
 def levels_of(quantiles: Array) -> Array:
@@ -37,8 +38,9 @@ def draw_posteriors(panel: Axes, approx: Array, reference: Array) -> None:
     elif tie > _LARGEST_TIE or max(spreads) > _WIDEST_RATIO * min(spreads):
         low, high = limits([_bulk(approx), _bulk(reference)])
         for side, style in sides:
-            steps = np.r_[min(low, side[0]), side, max(high, side[-1])], np.r_[0, np.arange(len(side)) + 1, len(side)]
-            panel.step(steps[0], steps[1] / len(side), where="post", **stroke(style))
+            panel.plot(
+                np.r_[min(low, side[0]), side, max(high, side[-1])], np.r_[0, levels_of(side), 1], **stroke(style)
+            )
         name = "Cumulative probability"
     else:
         low, high = limits([_bulk(approx), _bulk(reference)])
@@ -55,7 +57,10 @@ def density(quantiles: Array) -> tuple[Any, Any]:
     """The slope of the distribution function, lightly smoothed. It ends where the draws do, as at a boundary."""
     edges = np.linspace(*_bulk(quantiles), 161)
     slopes = np.diff(np.interp(edges, quantiles, levels_of(quantiles))) / np.diff(edges)
-    return (edges[1:] + edges[:-1]) / 2, gaussian_filter1d(slopes, 5, mode="reflect")
+    smooth = gaussian_filter1d(slopes, _BANDWIDTH, mode="reflect")
+    # Smoothing flattens peaks; adding back the smoothed remainder (Tukey's twicing) restores them.
+    smooth += gaussian_filter1d(slopes - smooth, _BANDWIDTH, mode="reflect")
+    return (edges[1:] + edges[:-1]) / 2, np.maximum(smooth, 0)
 
 
 def _bulk(quantiles: Array) -> tuple[float, float]:

@@ -1,5 +1,6 @@
 """Regret against distances, and across a family of decisions."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -12,7 +13,7 @@ from vbdecide.evaluation.compare import Comparison
 from vbdecide.evaluation.report import Report
 from vbdecide.evaluation.wording import METRIC_NAMES
 from vbdecide.plots.canvas import DOUBLE, GREY, SINGLE, TOLERANCE, dots, drawing, expect, keys, series
-from vbdecide.plots.marks import LOSS_UNITS, ends, fold, label_axis, label_regret_axis, limits, note, number, whiskers
+from vbdecide.plots.marks import LOSS_UNITS, ends, fold, label_axis, label_log_axis, limits, note, whiskers
 from vbdecide.plots.selection import doubt, judged_reports
 from vbdecide.plots.unit_regrets import shown_unit
 
@@ -59,13 +60,13 @@ def regret_against(
         )
         for panel, metric in zip(canvas.panels, metrics, strict=True):
             whose = "Regret" if first.units is None else "Worst unit's regret"
-            label_regret_axis(panel, whose, unit, view, min(tolerances) / 3)
+            label_log_axis(panel, "y", f"{whose} ({unit})", view, min(tolerances) / 3)
             _draw_against(panel, list(reports.values()), metric)
             if canvas.own:
                 panel.label_outer()
         named = [(dots(series(index)), fold(name, 30, 1)) for index, name in enumerate(reports)]
-        bounded = [(_BOUND | {"color": GREY}, "Upper bound")] * bool(bounds)
-        canvas.legend(keys([*named, *bounded, (TOLERANCE, "Tolerance")]))
+        bounded = [(_BOUND | {"color": GREY}, "upper bound")] * bool(bounds)
+        canvas.legend(keys([*named, *bounded, (TOLERANCE, "tolerance")]))
         return canvas.figure
 
 
@@ -157,23 +158,19 @@ def regret_across(
             entries.append((style, fold(name, 30, 1)))
         panel.stairs(tolerances, np.arange(len(steps) + 1) - 0.5, baseline=None, **TOLERANCE)
         view = [*tolerances, *(end for found in regrets.values() for end in ends(found))]
-        label_regret_axis(panel, "Regret", _SHARES[relative] if relative else unit, view, min(tolerances) / 3)
+        label_log_axis(panel, "y", f"Regret ({_SHARES[relative] if relative else unit})", view, min(tolerances) / 3)
         _name_steps(panel, list(steps))
         panel.set_xlabel(fold(label, 48))
         panel.set_title(doubt(every).strip())
-        canvas.legend(keys([*entries, (TOLERANCE, "Tolerance")]))
+        canvas.legend(keys([*entries, (TOLERANCE, "tolerance")]))
         return canvas.figure
 
 
 def _name_steps(panel: Axes, names: list[str]) -> None:
-    def short(name: str) -> str:
-        try:
-            return number(float(name))
-        except ValueError:
-            return fold(name, 24, 1)
-
+    # Settings from np.linspace come with rounding noise, as in 0.30000000000000004.
+    rounded = [f"{float(name):.4g}" if re.fullmatch(r"-?\d\.\d{12,}", name) else name for name in names]
     every = -(-len(names) // 14)
-    shown = [short(name) for name in names[::every]]
+    shown = [fold(name, 24, 1) for name in (rounded if len(set(rounded)) == len(names) else names)[::every]]
     crowded = (max(map(len, shown)) + 1) * len(shown) > 48
     slanted: dict[str, Any] = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"} if crowded else {}
     panel.set_xticks(range(0, len(names), every), shown, **slanted)

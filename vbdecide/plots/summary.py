@@ -27,6 +27,7 @@ from vbdecide.plots.posteriors import draw_posteriors
 from vbdecide.plots.unit_regrets import shown_unit
 
 _REGRET: dict[str, Any] = {"color": ACCENT, "alpha": 0.35, "linewidth": 4, "solid_capstyle": "butt"}
+_MOST_CONSTRAINTS = 3
 
 
 def overview(report: Report, axes: Any = None, *, quantity: str | None = None, unit: str = LOSS_UNITS) -> Figure:
@@ -42,7 +43,9 @@ def overview(report: Report, axes: Any = None, *, quantity: str | None = None, u
         What to call the quantity, and the unit of the loss.
     """
     expect(report, Report)
-    headline = [fold(line, 108) for line in wording.sentences(report)[: 2 if report.curves else 1]]
+    # The causes have a panel, but a broken constraint or a reason for doubt would otherwise go unseen.
+    said = 2 + len(report.constraints[:_MOST_CONSTRAINTS]) + bool(report.reason) if report.curves else 1
+    headline = [fold(line, 108, 3) for line in wording.sentences(report)[:said]]
     height = (2.5 if report.curves else 1.0) + 0.15 * "\n".join(headline).count("\n")
     with drawing(axes, (DOUBLE, height), columns=3, width_ratios=[1, 1, 0.85]) as canvas:
         canvas.headline("\n".join(headline))
@@ -62,8 +65,8 @@ def overview(report: Report, axes: Any = None, *, quantity: str | None = None, u
         risks.set_title("Cost of each action")
         _draw_causes(causes, report, unit)
         causes.set_title("Cause of the regret")
-        sides = [(REFERENCE, "Reference, its action"), (series(0), "Approximation, its action")]
-        canvas.legend(keys([*sides, (_REGRET, "Regret"), (TOLERANCE, "Tolerance")]))
+        sides = [(REFERENCE, "reference, its action"), (series(0), "approximation, its action")]
+        canvas.legend(keys([*sides, (_REGRET, "regret"), (TOLERANCE, "tolerance")]))
         return canvas.figure
 
 
@@ -81,10 +84,12 @@ def _draw_risks(panel: Axes, report: Report, unit: str) -> None:
     def oriented(action: Any, risk: Any) -> tuple[Any, Any]:
         return (risk, action) if listed else (action, risk)
 
-    for risk, style, shift, own in ((reference, REFERENCE, -nudge, best), (approx, series(0), nudge, chosen)):
+    # The reference's marker is the larger, so that it still shows where both pick the same action.
+    sides = ((reference, REFERENCE, -nudge, best, 8), (approx, series(0), nudge, chosen, 4.5))
+    for risk, style, shift, own, size in sides:
         look = dots(style) | {"markerfacecolor": "white"} if listed else stroke(style)
         panel.plot(*oriented(actions + shift, risk), **look)
-        panel.plot(*oriented(actions[own] + shift, 0), **dots(style), markersize=6, zorder=4)
+        panel.plot(*oriented(actions[own] + shift, 0), **dots(style), markersize=size, zorder=4)
     needed = [0, result.tolerance, *ends([result.regret])]
     view = limits([*reference, *approx, *needed], 0.08)
     if result.regret.value != 0 and np.isfinite(reference[chosen]):
@@ -119,10 +124,11 @@ def _draw_causes(panel: Axes, report: Report, unit: str) -> None:
     colours = [ACCENT if part == report.driver else PALE for part in parts]
     panel.barh(parts, shares, 0.6, color=colours, edgecolor=GREY, linewidth=0.5)
     for row, share in enumerate(shares):
-        text = f"{round(100 * share / regret.value):,}%"
+        alone = parts[row] == "dependence" and len(report.decision["elements"]) == 1
+        text = "not assessed" if alone else f"{round(100 * share / regret.value):,}%"
         panel.annotate(text, (max(share, 0), row), (3, 0), textcoords="offset points", va="center", fontsize="small")
     panel.axvline(0, color=GREY, linewidth=0.6)
     low, high = min(0, *shares), max(shares)
     panel.set(xlim=(1.05 * low, high + 0.4 * (high - low)), ylim=(len(parts) - 0.5, -0.5))
-    label_axis(panel.xaxis, f"{'Regret' if report.units is None else 'Total'} ({unit})", 24)
+    label_axis(panel.xaxis, f"{'Regret' if report.units is None else 'Total regret'} ({unit})", 24)
     panel.locator_params(axis="x", nbins=3)

@@ -42,9 +42,9 @@ def to_markdown(result: Any) -> str:
 
 
 def _rows(result: Any) -> list[list[str]]:
-    rows: Sequence[Sequence[Any]]
+    rows: list[Sequence[Any]]
     if isinstance(result, Report):
-        rows = wording.table(result)
+        rows = [*wording.table(result)]
     elif isinstance(result, Comparison):
         tables = {decision: result.table(decision) for decision in result.decisions}
         header = max((table[0] for table in tables.values()), key=len)
