@@ -4,8 +4,6 @@ Data: Wisconsin diagnostic breast cancer (Street, Wolberg and Mangasarian 1993),
 The costs are assumptions, and this is no medical advice: a missed cancer costs as much as 19 needless biopsies.
 """
 
-from textwrap import fill
-
 from sklearn.datasets import load_breast_cancer
 
 import vbdecide as vb
@@ -33,28 +31,23 @@ def main(quick=False):
 
     reports = {name: comparison[name, decision.name] for name in fits}
     distance = {name: report.metrics["joint_total_variation"] for name, report in reports.items()}
-    for name, report in reports.items():
-        harmed = sum(unit.verdict == "affected" for unit in report.units)
-        print(f"{name}: joint total variation {distance[name]}; {harmed} of {len(new)} patients affected")
+    findings = [
+        f"{name}: joint total variation {distance[name].value:.2f}; regret {report.regret} {UNIT}; "
+        f"patients affected: {sum(unit.verdict == 'affected' for unit in report.units)} (in all: {report.verdict})."
+        for name, report in reports.items()
+    ]
     farthest = max(fits, key=lambda name: distance[name].value)
     dearest = max(fits, key=lambda name: reports[name].regret.value)
-    finding = (
-        f"Finding: {farthest} is farthest from the posterior, with a joint total variation of "
-        f"{distance[farthest].value:.2f}; its regret is {reports[farthest].regret} {UNIT}. "
-    )
     if reports[dearest].regret.low > reports[farthest].regret.high:
-        finding += (
-            f"{dearest}, at {distance[dearest].value:.2f}, costs more: {reports[dearest].regret}, with "
-            f"{reports[dearest].driver} as the main cause. Joint distance ranks these two the wrong way round."
-        )
+        findings.append(f"Joint distance misleads: {farthest} is the farthest fit, but {dearest} costs more.")
     else:
-        finding += "No nearer fit costs clearly more."
-    print("\n" + fill(finding, 110))
+        findings.append(f"No fit costs clearly more than {farthest}, which is farthest from the posterior.")
+    print("Finding", *findings, sep="\n- ")
     return {
         "distance": vb.plots.regret_against(
             comparison, metrics=["joint_total_variation", "total_variation"], unit=UNIT
         ),
-        "patients": vb.plots.units(reports[dearest], unit=f"{UNIT}; {dearest}", most=12),
+        "patients": vb.plots.units(reports[dearest], unit=f"{UNIT}, under {dearest}", most=12),
     }
 
 

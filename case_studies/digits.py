@@ -4,8 +4,6 @@ Data: handwritten digits (Alpaydin and Kaynak 1998), as shipped with scikit-lear
 The decision and its costs are assumptions: give a 90% upper limit on the ink in the clean image behind a new one.
 """
 
-from textwrap import fill
-
 import numpy as np
 from sklearn.datasets import load_digits
 
@@ -38,13 +36,15 @@ def main(quick=False):
     for name, budget in budgets.items():
         print(f"\nThe error budget of the {name} on the first 0\n{budget}")
 
-    def describe(name):
+    findings = []
+    for name in fits:
         reports = [comparison[name, DECISION.name] for comparison in comparisons.values()]
-        share = np.median([report.share_of_evpi for report in reports])
-        return f"{name}, {share:.1%} ({sum(report.verdict == 'safe' for report in reports)} safe)"
-
-    finding = f"Finding: over {len(comparisons)} new images, the median regret as a share of the value of perfect "
-    print("\n" + fill(f"{finding}information is: {'; '.join(map(describe, fits))}.", 110))
+        verdicts = [report.verdict for report in reports]
+        findings.append(
+            f"{name}: median regret {np.median([report.share_of_evpi for report in reports]):.1%} of EVPI; "
+            f"safe for {verdicts.count('safe')} and affected for {verdicts.count('affected')} of {len(reports)} images."
+        )
+    print("\nFinding", *findings, sep="\n- ")
     return {
         "images": vb.plots.regret_across(comparisons, label="One new image of each digit", joined=False),
         "budget": vb.plots.error_budget(budgets, unit="dots of ink"),

@@ -4,8 +4,6 @@ Data: United States employment from 1947 to 1962 (Longley 1967), as shipped with
 The costs are assumptions: a forecast that is too low costs 19 times as much as one that is too high.
 """
 
-from textwrap import fill
-
 from statsmodels.datasets import longley
 
 import vbdecide as vb
@@ -29,16 +27,16 @@ def main(quick=False):
     comparison = vb.compare(fits, DECISIONS, reference, rng=0)
     print(comparison, end="\n\n")
 
-    finding = "Finding:"
+    findings = []
     for label, name in zip(("sum", "contrast"), DECISIONS, strict=True):
         before, after = comparison["mean-field", name], comparison["linear response", name]
-        finding += (
-            f" For the {label}, mean-field's sd is {before.metrics['sd_ratio'].value:.2f} times the true one, and its "
-            f"limit costs {before.share_of_evpi:.0%} of the value of perfect information ({before.verdict}); after "
-            f"linear response, {after.share_of_evpi:.1%} ({after.verdict})."
-        )
-    print(fill(finding, 110))
-    contrast = list(DECISIONS)[1]
+        findings += [
+            f"For the {label}, mean-field's sd is {before.metrics['sd_ratio'].value:.2f} of the true one, and its "
+            f"limit costs {before.share_of_evpi:.0%} of EVPI ({before.verdict}).",
+            f"After linear response, the {label}'s limit costs {after.share_of_evpi:.1%} ({after.verdict}).",
+        ]
+    print("Finding", *findings, sep="\n- ")
+    _, contrast = DECISIONS
     return {
         "contours": vb.plots.contours(
             {name: fits[name] for name in ("mean-field", "linear response")},

@@ -4,17 +4,16 @@ Data: the yearly flow of the Nile at Aswan (Cobb 1978), as shipped with statsmod
 Only the last 12 years are used, as for a new gauge. The demand of 900 and the costs are assumptions.
 """
 
-from textwrap import fill
-
 from statsmodels.datasets import nile
 
 import vbdecide as vb
+from vbdecide.approximators import ForwardKL, Variational
 
 METHODS = {
     "mean-field": "meanfield",
     "Laplace": "laplace",
     "mixture": "mixture",
-    "reweighted mixture": vb.approximators.ParetoSmoothed("mixture"),
+    "forward-KL mixture": Variational("mixture", ForwardKL()),
 }
 # Demand minus the flow of the driest year in ten.
 SHORTFALL = "900 - (Intercept - 1.2816 * sigma)"
@@ -34,16 +33,16 @@ def main(quick=False):
     comparison = vb.compare(fits, DECISIONS, rng=0)
     print(comparison, end="\n\n")
 
-    estimate, var, cvar = DECISIONS
-    report = comparison["mean-field", var]
-    gaps = {name: report.metrics[name].value for name in ("mean_error", "var_gap_upper", "cvar_gap_upper")}
-    safe = {d: ", ".join(name for name in fits if comparison[name, d].verdict == "safe") or "none" for d in DECISIONS}
-    finding = (
-        f"Finding: the reference's mean shortfall minus mean-field's is {-gaps['mean_error']:.1f}; for the 99% VaR "
-        f"the gap is {gaps['var_gap_upper']:.0f}, and for the CVaR {gaps['cvar_gap_upper']:.0f}. Safe for the "
-        f"estimate: {safe[estimate]}. For the VaR reserve: {safe[var]}. For the CVaR reserve: {safe[cvar]}."
-    )
-    print(fill(finding, 110))
+    _, var, _ = DECISIONS
+    metrics = comparison["mean-field", var].metrics
+    findings = [
+        f"The reference's shortfall minus mean-field's: {-metrics['mean_error'].value:.1f} for the mean, "
+        f"{metrics['var_gap_upper'].value:.0f} for the 99% VaR, {metrics['cvar_gap_upper'].value:.0f} for the CVaR."
+    ]
+    for decision in DECISIONS:
+        safe = [name for name in fits if comparison[name, decision].verdict == "safe"]
+        findings.append(f"{decision}: safe with {', '.join(safe) or 'no fit'}.")
+    print("Finding", *findings, sep="\n- ")
     return {
         "tails": vb.plots.tails(comparison, decision=var, quantity="Dry-year shortfall (100 million m³)"),
         "map": comparison.plot(),

@@ -4,8 +4,6 @@ Data: chronic-disease scores from the RAND Health Insurance Experiment, as shipp
 outcome so that the truth is known. The costs are assumptions: give a 95% upper limit on a patient's risk, in percent.
 """
 
-from textwrap import fill
-
 import numpy as np
 from scipy.special import expit
 from statsmodels.datasets import randhie
@@ -35,18 +33,19 @@ def main(quick=False):
             budgets[f"{size:,} rows"] = budget
             print(f"Mean-field's error budget, if 100 draws are taken from it\n{budget}\n")
 
-    def change(name):
-        first, last = (comparisons[size][name, DECISION.name] for size in (min(comparisons), max(comparisons)))
-        return f"{name} from {first.share_of_evpi:.1%} ({first.verdict}) to {last.share_of_evpi:.1%} ({last.verdict})"
-
+    findings = []
+    for name in METHODS:
+        first, *_, last = (comparison[name, DECISION.name] for comparison in comparisons.values())
+        findings.append(
+            f"{name}: regret is {first.share_of_evpi:.1%} of EVPI at {min(comparisons)} rows ({first.verdict}), "
+            f"and {last.share_of_evpi:.1%} at {max(comparisons):,} ({last.verdict})."
+        )
     few, *_, many = budgets.values()
-    finding = (
-        f"Finding: between {min(comparisons)} and {max(comparisons):,} rows, regret as a share of the value of perfect "
-        f"information goes, for {'; '.join(map(change, METHODS))}. In percentage points, the regret due to "
-        f"mean-field's family goes from {few.regret['family'].value:.2g} to {many.regret['family'].value:.2g}, and "
-        f"its KL from {few.kl['family'].value:.2f} to {many.kl['family'].value:.2f} nats."
-    )
-    print(fill(finding, 110))
+    for source in ("family", "statistical"):
+        before, after = few.regret[source].value, many.regret[source].value
+        findings.append(f"Mean-field's {source} regret goes from {before:.2g} to {after:.2g} percentage points.")
+    findings.append(f"Its family's KL goes from {few.kl['family']} to {many.kl['family']} nats.")
+    print("Finding", *findings, sep="\n- ")
     return {
         "regret": vb.plots.regret_across(comparisons, label="Rows of data"),
         "budget": vb.plots.error_budget(budgets, unit="percentage points"),

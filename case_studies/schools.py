@@ -1,10 +1,8 @@
-"""Which three schools' coaching should be funded, and how large might the best one's effect be?
+"""Which three schools' coaching should be funded, and how large might the first one's effect be?
 
 Data: the effects of coaching in eight schools, in test points (Rubin 1981).
 The costs are assumptions: funding earns a school's effect, and a limit is judged by the quantile loss.
 """
-
-from textwrap import fill
 
 import vbdecide as vb
 
@@ -27,13 +25,16 @@ def main(quick=False):
     )
     print(funding, "A quantile of the first school's effect, by level", limits, sep="\n\n", end="\n\n")
 
-    def harmed(name):
-        return " and ".join(level for level in limits.decisions if limits[name, level].verdict == "affected") or "none"
-
     safe = sum(report.verdict == "safe" for report in funding.reports.values())
-    finding = f"Finding: {safe} of {len(fits)} fits are safe for choosing the three schools. Levels at which the "
-    finding += f"quantile is affected: {'; '.join(f'{name}, {harmed(name)}' for name in fits)}."
-    print(fill(finding, 110))
+    findings = [f"{safe} of {len(fits)} fits are safe for choosing the three schools."]
+    for name in fits:
+        shares = [
+            f"{level} ({report.share_of_evpi:.0%} of EVPI)"
+            for level in limits.decisions
+            if (report := limits[name, level]).verdict == "affected"
+        ]
+        findings.append(f"{name}: the quantile is affected at {' and '.join(shares) or 'no level'}.")
+    print("Finding", *findings, sep="\n- ")
     return {
         "levels": vb.plots.regret_across(limits, label="Quantile level of the first school's effect"),
         "funnel": vb.plots.contours(

@@ -4,15 +4,14 @@ The posterior is made up, so that the truth is known: an equal mixture of N(-5, 
 The losses are assumptions.
 """
 
-from textwrap import fill
-
 import vbdecide as vb
 from vbdecide.approximators import Alpha, ForwardKL, ReverseKL
 
 METHODS = {
     "reverse KL": ReverseKL(),
     "forward KL": ForwardKL(),
-    "alpha 0.5": Alpha(0.5),
+    "alpha 0.2": Alpha(0.2),
+    "alpha 0.8": Alpha(0.8),
     "two Gaussians": "mixture",
 }
 DECISIONS = {
@@ -30,15 +29,16 @@ def main(quick=False):
     print(comparison, end="\n\n")
 
     worst = max((comparison["reverse KL", name] for name in DECISIONS), key=lambda report: report.share_of_evpi)
-    khat = worst.metrics["khat"].value
-    safe = {name: sum(comparison[name, decision].verdict == "safe" for decision in DECISIONS) for name in fits}
-    finding = (
-        f"Finding: reverse KL {'passes' if khat < 0.7 else 'fails'} the usual check of its importance weights "
-        f"(k-hat {khat:.2f}, limit 0.7). Its total variation is {worst.metrics['total_variation'].value:.2f}, and its "
-        f"worst decision costs {worst.share_of_evpi:.1f} times the value of perfect information. Safe decisions, "
-        f"out of {len(DECISIONS)}: {', '.join(f'{name} {count}' for name, count in safe.items())}."
-    )
-    print(fill(finding, 110))
+    check = "passes" if worst.metrics["khat"].value < 0.7 else "fails"
+    findings = [
+        f"Reverse KL {check} the usual check of importance weights, k-hat under 0.7.",
+        f"Its total variation is {worst.metrics['total_variation'].value:.2f}, and its worst decision costs "
+        f"{worst.share_of_evpi:.1f} times EVPI ({worst.verdict}).",
+    ]
+    for name in fits:
+        safe = [decision.lower() for decision in DECISIONS if comparison[name, decision].verdict == "safe"]
+        findings.append(f"{name}: safe for {', '.join(safe) or 'no decision'}.")
+    print("Finding", *findings, sep="\n- ")
     return {"missed": vb.plots.overview(worst), "map": comparison.plot()}
 
 
