@@ -13,7 +13,6 @@ _MODULES = {
     "approximators": "approximators",
     "interop": "interop",
     "losses": "decisions.losses",
-    "metrics": "metrics",
     "models": "models",
     "plots": "plots",
     "risks": "decisions.risks",

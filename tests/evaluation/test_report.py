@@ -49,11 +49,12 @@ def test_every_kind_of_report_loads_back_whole(approx, decision, reference, tmp_
     assert report.to_json() == vb.evaluate(approx, decision, reference, rng=0).to_json()
 
 
-def test_a_report_stored_in_format_1_still_opens():
-    path = Path(__file__).with_name("report_format_1.json")
-    report = vb.Report.load(path)
-    assert json.loads(report.to_json()).items() >= json.loads(path.read_text()).items()
-    assert str(report).startswith("AFFECTED")
+def test_reports_stored_in_format_1_still_open():
+    path = Path(__file__).with_name("stored_format_1.json")
+    reports = vb.Comparison.load(path).reports.values()
+    for report, stored in zip(reports, json.loads(path.read_text())["comparison"], strict=True):
+        assert json.loads(report.to_json()).items() >= stored["report"].items()
+        assert str(report).startswith("AFFECTED")
 
 
 @pytest.mark.parametrize(
