@@ -8,7 +8,9 @@ from scipy import special, stats
 import vbdecide as vb
 from tests.references import traps
 from vbdecide.core.sample import Sample
+from vbdecide.references.importance import ImportanceSampler
 from vbdecide.references.ladder import build_reference
+from vbdecide.references.slices import Slicer
 
 AXES = np.eye(10)
 MIXTURES = {
@@ -50,20 +52,47 @@ def test_endless_modes_are_a_failure():
     assert "still finding more" in " ".join(vb.reference(model, effective_size=500, rng=0).diagnostics.failures)
 
 
-@pytest.mark.parametrize(
-    "trap",
-    [
-        traps.funnel(10, 0.5),
-        traps.funnel(10),
-        traps.banana(5, 0.01),
-        traps.heavy_tail(10),
-        traps.centred_eight_schools(),
-        traps.mixture([0.5, 0.5], np.zeros((2, 10)), [1, 10]),
-    ],
-    ids=["mild funnel", "funnel", "banana", "heavy tails", "eight schools", "spike and slab"],
-)
-def test_unreached_mass_is_a_failure(trap):
+HARD = {
+    "mild funnel": traps.funnel(10, 0.5),
+    "funnel": traps.funnel(10),
+    "banana": traps.banana(5, 0.01),
+    "heavy tails": traps.heavy_tail(10),
+    "eight schools": traps.centred_eight_schools(),
+    "spike and slab": traps.mixture([0.5, 0.5], np.zeros((2, 10)), [1, 10]),
+}
+
+
+@pytest.mark.parametrize("trap", HARD.values(), ids=HARD)
+def test_mass_that_one_part_does_not_reach_is_a_failure(monkeypatch, trap):
+    monkeypatch.setattr(ImportanceSampler, "refined", lambda *_: None)
     assert not importance(trap.model, size=500).diagnostics.curable
+
+
+@pytest.mark.parametrize("name", ["funnel", "banana", "eight schools", "spike and slab"])
+def test_more_parts_reach_it(name):
+    trap = HARD[name]
+    reference = vb.reference(trap.model, effective_size=1000, rng=0)
+    assert (reference.method, reference.diagnostics.failures) == ("importance", ())
+    assert reference.log_evidence.value == pytest.approx(trap.log_evidence, abs=0.06)
+    assert np.abs(traps.quantile_errors(reference, trap.gold(50_000))).max() < 3.5
+
+
+def test_a_neck_that_no_part_covers_is_a_failure(monkeypatch):
+    """Walkers alone see about a tenth of what is missing here."""
+    monkeypatch.setattr(Slicer, "uncovered", lambda *_: [])
+    monkeypatch.setattr("vbdecide.references.importance.missed_mass", lambda *_: 0.0)
+    assert "funnel's neck" in importance(traps.funnel(5).model).diagnostics.failures[0]
+
+
+def test_two_funnels_at_once_are_a_failure():
+    assert importance(traps.side_by_side(traps.funnel(4, 1.5), traps.funnel(4, 1.5)).model).diagnostics.failures
+
+
+def test_groups_that_do_not_differ_need_no_chains():
+    rng = np.random.default_rng(0)
+    table = {"x": rng.normal(size=100), "group": rng.choice(list("abcd"), 100), "y": rng.poisson(20, 100)}
+    reference = vb.reference(vb.models.glm("y ~ x + (1 | group)", table, "poisson"), effective_size=1000, rng=0)
+    assert (reference.method, reference.diagnostics.failures) == ("importance", ())
 
 
 def gammas():

@@ -95,15 +95,14 @@ def test_chains_that_cannot_cross_between_modes_fail():
     assert np.ptp(reference.draws["theta"]) > 18
 
 
-def test_a_funnel_is_never_trusted():
-    reference = vb.reference(traps.funnel(3).model, effective_size=500, rng=0)
-    assert reference.method == "nuts"
-    assert "diverged" in reference.diagnostics.failures[0]
-    assert [sentence.split()[0] for sentence in reference.skipped] == ["No", "Importance"]
+def test_chains_in_a_funnel_are_never_trusted():
+    assert "diverged" in nuts(traps.funnel(3).model).diagnostics.failures[0]
 
 
-def test_the_rung_after_importance_sampling_is_the_last():
-    weighted = vb.reference(ridge(), "importance", effective_size=500, rng=0)
-    climbed = next_rung(weighted, "Because.", rng=0)
-    assert (climbed.method, climbed.skipped, climbed.diagnostics.failures) == ("nuts", ("Because.",), ())
-    assert next_rung(climbed, "Again.", rng=0) is None
+def test_failed_importance_samples_get_better_proposals_and_then_chains():
+    reference, methods = vb.reference(ridge(), "importance", effective_size=500, rng=0), []
+    while climbed := next_rung(reference, "Because.", rng=0):
+        reference = climbed
+        methods.append(reference.method)
+    assert methods == ["importance", "importance", "nuts"]
+    assert (reference.skipped, reference.diagnostics.failures) == (("Because.",), ())

@@ -102,6 +102,16 @@ def centred_eight_schools():
     return Trap(_model(density, 10), draw, -31.31135)
 
 
+def side_by_side(*parts):
+    """Independent traps as one."""
+    ends = np.cumsum([part.model.dim for part in parts])
+
+    def density(x):
+        return sum(part.model.logp(own) for part, own in zip(parts, np.split(x, ends[:-1], axis=1), strict=True))
+
+    return Trap(_model(density, int(ends[-1])), lambda n, rng: np.hstack([part.draw(n, rng) for part in parts]))
+
+
 def quantile_errors(reference, gold, levels=(0.01, 0.05, 0.25, 0.5, 0.75, 0.95, 0.99)):
     """For the first two coordinates, the true mass below each reference quantile less its level, in standard errors."""
     levels, errors = np.array(levels), []

@@ -23,7 +23,7 @@ ALPHA = 0.05
 FIRST_SIZE = 1000
 # Each look spends a share of the error rate, so the interval holds wherever the looks stop.
 _SHARES = (0.5, 0.2, 0.12, 0.08, 0.06, 0.04)
-_MOST_SAMPLED = 40_000
+_MOST_SAMPLED, _MOST_BY_NUTS = 40_000, 10_000
 _MOST_NUMBERS = 2**24
 _OUTCOMES = (2**19, 2**21, 2**22)
 _RARE = 0.02
@@ -102,8 +102,8 @@ def _more(settled: Settled, decision: Decision, deadline: Deadline, rng: np.rand
     if np.isinf(growth):
         return None
     more_outcomes = settled.simulation is not None and settled.looks < len(_OUTCOMES) and not diagnostics.failures
-    size, most = diagnostics.effective_size, _most_size(settled, deadline)
     focus = _focus(settled, decision)
+    size, most = diagnostics.effective_size, _most_size(settled, deadline, focus is not None)
     hopeless = size >= 4 * FIRST_SIZE and size * growth > 30 * most and focus is None
     if not reference.can_extend or size >= 0.8 * most or hopeless:
         return reference if more_outcomes and not hopeless else None
@@ -113,12 +113,13 @@ def _more(settled: Settled, decision: Decision, deadline: Deadline, rng: np.rand
     return reference.extend(max(wanted, FIRST_SIZE), rng=rng, max_seconds=deadline.left, focus=focus)
 
 
-def _most_size(settled: Settled, deadline: Deadline) -> float:
+def _most_size(settled: Settled, deadline: Deadline, rare: bool) -> float:
     """Memory limits every reference. Without a time budget, so does patience where draws are dear."""
     width = sum(values[0].size for values in settled.truth.draws.values()) + settled.truth.sample.values[0].size
     most = min(2**21, _MOST_NUMBERS / width)
     dear = settled.reference.method in ("importance", "nuts") and np.isinf(deadline.left)
-    return min(most, _MOST_SAMPLED) if dear else most
+    patience = _MOST_BY_NUTS if settled.reference.method == "nuts" and not rare else _MOST_SAMPLED
+    return min(most, patience) if dear else most
 
 
 def _focus(settled: Settled, decision: Decision) -> Focus | None:

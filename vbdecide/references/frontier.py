@@ -6,7 +6,7 @@ Metropolis walkers, started at the heaviest draws and kept among weights as high
 it is there: their share of time in it gives its mass against that of the draws they left from.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -27,7 +27,7 @@ def missed_mass(
     log_ratios: Array,
     weights: Array,
     share: float,
-    metric: Gaussian,
+    metrics: Sequence[Gaussian],
     rng: np.random.Generator,
 ) -> float:
     """The posterior mass that the weighted draws leave out, by walking from the heaviest ``share`` of them.
@@ -40,9 +40,12 @@ def missed_mass(
     share, floor, ceiling = float(weights[heavy].sum()), log_ratios[heavy[-1]], log_ratios[heavy[1]]
     rows = representative_rows(heavy, weights / share, _WALKERS)
     z, ratios = z[rows], log_ratios[rows]
+    owners = np.argmax([metric.log_prob(z) for metric in metrics], axis=0)
     logp, excess = ratios + log_proposal(z), []
     for step in range(_STEPS):
-        trial = z + _moves(metric, step, rng)
+        trial = z.copy()
+        for owner in np.unique(owners):
+            trial[owners == owner] += _moves(metrics[owner], int(np.sum(owners == owner)), step, rng)
         trial_logp = probe.logp(trial)
         trial_ratios = trial_logp - log_proposal(trial)
         accepted = (trial_logp - logp > -rng.exponential(size=_WALKERS)) & (trial_ratios >= floor)
@@ -53,10 +56,10 @@ def missed_mass(
     return missed / (1 + missed)
 
 
-def _moves(metric: Gaussian, step: int, rng: np.random.Generator) -> Array:
+def _moves(metric: Gaussian, n: int, step: int, rng: np.random.Generator) -> Array:
     """Symmetric steps of many lengths: in turn along one of the model's axes, and in any direction."""
-    lengths = np.exp(rng.uniform(np.log(0.1), np.log(4), (_WALKERS, 1)))
-    noise = rng.standard_normal((_WALKERS, metric.dim))
+    lengths = np.exp(rng.uniform(np.log(0.1), np.log(4), (n, 1)))
+    noise = rng.standard_normal((n, metric.dim))
     if step % 2:
         return lengths * (metric.push(noise) - metric.mean) / np.sqrt(metric.dim)
-    return lengths * noise * metric.sd * (np.arange(metric.dim) == rng.integers(metric.dim, size=(_WALKERS, 1)))
+    return lengths * noise * metric.sd * (np.arange(metric.dim) == rng.integers(metric.dim, size=(n, 1)))

@@ -8,6 +8,7 @@ from typing import Self
 import numpy as np
 from scipy import special
 
+from vbdecide.core.densities import Gaussian
 from vbdecide.core.draws import Source
 from vbdecide.core.errors import InputError
 from vbdecide.core.estimate import Estimate
@@ -15,21 +16,21 @@ from vbdecide.core.pareto import KHAT_LIMIT, smooth_log_weights
 from vbdecide.core.runtime import progress
 from vbdecide.core.types import Array
 from vbdecide.models.base import BaseModel
+from vbdecide.references.adaptation import Batch, mixed_log_prob, refine
 from vbdecide.references.deadline import Deadline, OutOfTime
 from vbdecide.references.diagnostics import Diagnostics, diagnose
 from vbdecide.references.frontier import missed_mass
 from vbdecide.references.probing import Probe
 from vbdecide.references.proposal import Proposal, efficiency
 from vbdecide.references.reference import Focus, Reference
+from vbdecide.references.slices import Slicer
 from vbdecide.references.survey import Survey
 
-_PILOT_DRAWS = 512
-_ADAPTATIONS = 10
-_GOOD_EFFICIENCY = 0.6
 _LEAST_EFFICIENCY = 0.02
 _MOST_DRAWS = 2**20
 _MOST_CELLS = 2**24
 _PATCHES = 2
+_MOST_REFINEMENTS = 2
 _FOCUS_DRAWS = 8192
 # Rows this far below the mean log weight add nothing to any probability, but their values can overflow a loss.
 _WEIGHTLESS = 30.0
@@ -42,50 +43,6 @@ _MISSED_ERRORS = 0.1
 
 
 @dataclass(frozen=True, eq=False)
-class Batch:
-    """Draws from one proposal, with the model's log density at each."""
-
-    proposal: Proposal
-    z: Array
-    logp: Array
-
-    @classmethod
-    def draw(cls, model: BaseModel, proposal: Proposal, n: int, rng: np.random.Generator, deadline: Deadline) -> Self:
-        """``n`` draws, or :class:`OutOfTime`."""
-        core, wide = proposal.sample(n, rng)
-        logp = Probe(model, deadline).logp(core), Probe(model, deadline, far=True).logp(wide)
-        return cls(proposal, np.vstack([core, wide]), np.concatenate(logp))
-
-    @cached_property
-    def log_ratios(self) -> Array:
-        """Log posterior minus log proposal."""
-        return self.logp - self.proposal.log_prob(self.z)
-
-    @property
-    def efficiency(self) -> float:
-        """Effective draws for each draw."""
-        return efficiency(self.log_ratios)
-
-
-def adapt(model: BaseModel, proposal: Proposal, rng: np.random.Generator, deadline: Deadline) -> Batch:
-    """Improve a proposal while that pays; gives the best one with its trial draws."""
-    best = latest = Batch.draw(model, proposal, _PILOT_DRAWS, rng, deadline)
-    stalled = 0
-    for _ in range(_ADAPTATIONS):
-        # With many parameters, a handful of effective draws cannot show which way to move.
-        hopeless = latest.efficiency * len(latest.z) <= max(model.dim - 20, 0) / 8
-        if best.efficiency > _GOOD_EFFICIENCY or stalled == 3 or hopeless:
-            break
-        proposal = latest.proposal.adapted(latest.z, latest.log_ratios)
-        latest = Batch.draw(model, proposal, 2048 if model.dim < 20 else 4096, rng, deadline)
-        # A small trial overstates a low efficiency, so the first one never wins on that alone.
-        first = len(best.z) == _PILOT_DRAWS and best.efficiency < 0.3
-        stalled = 0 if latest.efficiency > 1.15 * best.efficiency else stalled + 1
-        best = latest if first or latest.efficiency > best.efficiency else best
-    return best
-
-
-@dataclass(frozen=True, eq=False)
 class ImportanceSampler:
     """Batches of draws, weighted as one sample from the mixture of their proposals.
 
@@ -95,6 +52,7 @@ class ImportanceSampler:
     model: BaseModel
     survey: Survey
     batches: tuple[Batch, ...]
+    refinements: int = 0
 
     @cached_property
     def z(self) -> Array:
@@ -107,8 +65,32 @@ class ImportanceSampler:
         return np.concatenate([batch.logp for batch in self.batches]) - self._log_proposal(self.z)
 
     def _log_proposal(self, z: Array) -> Array:
-        terms = [batch.proposal.log_prob(z) + math.log(len(batch.z) / len(self.z)) for batch in self.batches]
-        return np.asarray(special.logsumexp(terms, axis=0))
+        return mixed_log_prob(self.batches, z)
+
+    def refined(self, rng: np.random.Generator, deadline: Deadline) -> Self | None:
+        """A fresh start from a proposal with more parts; None if that has been tried enough or cannot be done."""
+        if self.refinements == _MOST_REFINEMENTS or not (trial := refine(self.model, self.batches[0], rng, deadline)):
+            return None
+        sampler = replace(self, batches=(trial,), refinements=self.refinements + 1)
+        if trial.efficiency < _LEAST_EFFICIENCY or not (found := list(sampler._slicer(deadline).uncovered(rng))):
+            return sampler
+        return replace(sampler, batches=(Batch.draw(self.model, trial.proposal.joined(found), 2048, rng, deadline),))
+
+    @cached_property
+    def _log_evidence(self) -> float:
+        return float(special.logsumexp(self.log_ratios)) - math.log(len(self.z))
+
+    @cached_property
+    def _unreached(self) -> list[Gaussian]:
+        """The modes that the proposals all but miss."""
+        peaks = self.survey.peaks
+        reach = self._log_proposal(np.array([peak.gaussian.mean for peak in peaks])) + self._log_evidence + _UNREACHED
+        return [peak.gaussian for peak, most in zip(peaks, reach, strict=True) if peak.logp > most or not peak.settled]
+
+    def _slicer(self, deadline: Deadline) -> Slicer:
+        parts = self.batches[0].proposal.parts[: None if self.refinements else 1]
+        probe, weights = Probe(self.model, deadline, far=True), special.softmax(self.log_ratios)
+        return Slicer(probe, self._log_proposal, self.z, self.log_ratios, weights, self._unreached, parts)
 
     def extend(
         self,
@@ -206,16 +188,10 @@ class ImportanceSampler:
         diagnostics = diagnose(draws, khat=khat)
         diagnostics = self.survey.noted_in(diagnostics).noting(efficiency=self.batches[0].efficiency)
 
-        log_evidence = float(special.logsumexp(ratios)) - math.log(n)
+        log_evidence = self._log_evidence
         margin = 1.96 * math.sqrt(max(1 / efficiency(ratios) - 1, 0) / n)
-        centres = np.array([peak.gaussian.mean for peak in self.survey.peaks])
-        if np.max([peak.logp for peak in self.survey.peaks] - self._log_proposal(centres)) > log_evidence + _UNREACHED:
-            diagnostics = diagnostics.failing(
-                "The density is highest in a narrow region, such as a funnel's neck, that importance sampling "
-                "does not reach; NUTS or a non-centred model would settle it."
-            )
         if diagnostics.curable:
-            diagnostics = self._with_frontier(diagnostics, np.exp(log_weights), rng, deadline)
+            diagnostics = self._with_missed_mass(diagnostics, np.exp(log_weights), rng, deadline)
         return Reference(
             draws=draws,
             method="importance",
@@ -226,22 +202,30 @@ class ImportanceSampler:
             sampler=self,
         )
 
-    def _with_frontier(
+    def _with_missed_mass(
         self, diagnostics: Diagnostics, weights: Array, rng: np.random.Generator, deadline: Deadline
     ) -> Diagnostics:
         """Fail the sample if the mass that it leaves out is not small beside its Monte Carlo error."""
         whole = self.batches[0]
-        if special.softmax(whole.log_ratios).max() * len(whole.z) < _EVEN_WEIGHT:
+        # A proposal of many parts fits its own draws so well that even weights prove little.
+        ridged = self._unreached or self.refinements
+        if not ridged and special.softmax(whole.log_ratios).max() * len(whole.z) < _EVEN_WEIGHT:
             return diagnostics
         limit = _MISSED_ERRORS / math.sqrt(diagnostics.effective_size)
-        probe, metric = Probe(self.model, deadline, far=True), whole.proposal.parts[0]
+        sample = Probe(self.model, deadline, far=True), self._log_proposal, self.z, self.log_ratios, weights
         try:
-            missed = missed_mass(probe, self._log_proposal, self.z, self.log_ratios, weights, 20 * limit, metric, rng)
+            in_tails = missed_mass(*sample, 20 * limit, whole.proposal.parts, rng)
+            on_ridges = self._slicer(deadline).missed_mass(limit, rng) if ridged and in_tails <= limit else 0.0
         except OutOfTime:
             return diagnostics.failing("The importance weights' tail has not been checked.", curable=True)
-        if missed > limit:
+        if in_tails > limit:
             diagnostics = diagnostics.failing(
-                f"At least {missed:.2%} of the posterior lies in tails that the importance draws do not reach; "
+                f"At least {in_tails:.2%} of the posterior lies in tails that the importance draws do not reach; "
                 "a reference from NUTS would settle it."
             )
-        return diagnostics.noting(missed_mass=missed)
+        elif not on_ridges <= limit:
+            diagnostics = diagnostics.failing(
+                "The posterior runs into a narrow region, such as a funnel's neck, that importance sampling "
+                "does not reach; NUTS or a non-centred model would settle it."
+            )
+        return diagnostics.noting(missed_mass=max(in_tails, on_ridges))

@@ -11,14 +11,14 @@ from vbdecide.core.errors import InputError, check_positive, unknown
 from vbdecide.core.types import Array, Seed
 from vbdecide.models.base import BaseModel
 from vbdecide.references import quadrature
+from vbdecide.references.adaptation import MOST_REFINED_DIMENSIONS, adapt, first_proposal
 from vbdecide.references.deadline import Deadline, OutOfTime
 from vbdecide.references.diagnostics import Diagnostics
 from vbdecide.references.exact import ExactSampler
-from vbdecide.references.importance import ImportanceSampler, adapt
+from vbdecide.references.importance import ImportanceSampler
 from vbdecide.references.mixing import LEAST_SIZE
 from vbdecide.references.modes import find_modes
 from vbdecide.references.nuts import NutsSampler
-from vbdecide.references.proposal import Proposal
 from vbdecide.references.reference import Focus, Method, Reference
 from vbdecide.references.survey import Survey
 
@@ -68,15 +68,21 @@ def build_reference(
 def next_rung(
     reference: Reference, why: str, *, rng: Seed = None, max_seconds: float | None = None
 ) -> Reference | None:
-    """A NUTS reference in place of one from importance sampling, noting ``why``; None if there is no dearer method."""
+    """What replaces an importance sample that failed, noting ``why``: one from a better proposal, or else NUTS.
+
+    None if there is no dearer method.
+    """
     if reference.method != "importance" or reference.model is None:
         return None
     size = float(np.clip(reference.diagnostics.effective_size, 1000, USUAL_SIZE))
     climb = _Climb(reference.model, "nuts", size, np.random.default_rng(rng), Deadline.after(max_seconds))
-    climb.skipped = [*reference.skipped, why]
     if isinstance(reference.sampler, ImportanceSampler):
-        climb.found = reference.sampler.survey
-    return climb.reference()
+        if not reference.sampler.survey.complete:
+            return None
+        climb.method, climb.found, climb.failed = "auto", reference.sampler.survey, reference.sampler
+    result = climb.reference()
+    noted = reference.skipped if result.method == "importance" else (*reference.skipped, why)
+    return replace(result, skipped=noted)
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,6 +118,7 @@ class _Climb:
     skipped: list[str] = field(default_factory=list)
     found: Survey | None = None
     odd_point: Array | None = None
+    failed: ImportanceSampler | None = None
     rejected: Reference | None = None
     rung: Method = "importance"
 
@@ -134,7 +141,7 @@ class _Climb:
         return replace(result, skipped=tuple(self.skipped))
 
     def _exact(self) -> Reference | None:
-        if self.method not in ("auto", "exact"):
+        if self.method not in ("auto", "exact") or self.failed is not None:
             return None
         self.rung = "exact" if self.method == "exact" else self.rung
         try:
@@ -153,30 +160,52 @@ class _Climb:
     def _importance(self) -> Reference | None:
         if self.method not in ("auto", "importance"):
             return None
-        survey, forced = self.survey, self.method == "importance"
-        if not (survey.peaks[0].settled or forced):
+        if self.failed is not None:
+            return self._refined(self.failed)
+        survey = self.survey
+        if not (survey.peaks[0].settled or self.method == "importance" or self.model.dim <= MOST_REFINED_DIMENSIONS):
             self.skipped.append("No importance sampling: the density rises without end, as in the neck of a funnel.")
             return None
-        proposal = Proposal.around([p.gaussian if p.settled else survey.guide for p in survey.peaks], survey.shares)
-        trial = adapt(self.model, proposal, self.rng, self.deadline)
+        trial = adapt(self.model, first_proposal(survey), self.rng, self.deadline)
         sampler = ImportanceSampler(self.model, survey, (trial,))
-        # NUTS cannot weigh separate modes at all, and cannot work on a density with jumps.
-        last_hope = np.sum(survey.shares > 1e-3) > 1 or not self.model.differentiable
-        if forced or trial.efficiency >= _TRUSTED_EFFICIENCY / (10 if last_hope else 1):
-            result = sampler.extend(None, self.size, self.rng, self.deadline, None)
-            if forced or not result.diagnostics.failures or not survey.complete:
+        return self._weighted(sampler) or self._refined(sampler)
+
+    def _refined(self, sampler: ImportanceSampler) -> Reference | None:
+        """Importance sampling again, with more parts to its proposal while there is hope in that."""
+        while refined := sampler.refined(self.rng, self.deadline):
+            sampler = refined
+            if result := self._weighted(sampler):
                 return result
-            if result.diagnostics.curable and not self.deadline.left:
-                return result
-            self.rejected = result
-            self.skipped.append(f"Importance sampling failed. {result.diagnostics.failures[0].split(';')[0]}.")
-        else:
+            if not self._is_efficient(sampler):
+                break
+        trial = sampler.batches[0]
+        if self.method == "importance":
+            return self.rejected or sampler.extend(None, self.size, self.rng, self.deadline, None)
+        if self.rejected is not None:
+            self.skipped.append(f"Importance sampling failed. {self.rejected.diagnostics.failures[0].split(';')[0]}.")
+        elif not self._is_efficient(sampler):
             self.skipped.append(
                 f"Importance sampling was too inefficient to trust: {len(trial.z):,} draws from its best "
                 f"proposal were worth {trial.efficiency * len(trial.z):,.0f}."
             )
         if trial.efficiency:
             self.odd_point = trial.z[np.argmax(trial.log_ratios)]
+        return None
+
+    def _is_efficient(self, sampler: ImportanceSampler) -> bool:
+        # NUTS cannot weigh separate modes at all, and cannot work on a density with jumps.
+        last_hope = np.sum(self.survey.shares > 1e-3) > 1 or not self.model.differentiable
+        return sampler.batches[0].efficiency >= _TRUSTED_EFFICIENCY / (10 if last_hope else 1)
+
+    def _weighted(self, sampler: ImportanceSampler) -> Reference | None:
+        """The sampler's reference, unless another proposal or method might do better."""
+        if not self._is_efficient(sampler):
+            return None
+        result = sampler.extend(None, self.size, self.rng, self.deadline, None)
+        found = result.diagnostics
+        if not found.failures or not self.survey.complete or (found.curable and not self.deadline.left):
+            return result
+        self.rejected = result
         return None
 
     def _nuts(self) -> Reference:

@@ -48,7 +48,9 @@ class NutsSampler:
         cls, model: BaseModel, survey: Survey, rng: np.random.Generator, deadline: Deadline, odd_point: Array | None
     ) -> Self:
         """Start a chain in every notable mode, and one at ``odd_point``, where another method found surprising mass."""
-        notable = [peak.gaussian for peak in survey.peaks[: np.sum(survey.shares >= _NOTABLE_SHARE)]][:_MOST_CHAINS]
+        notable = [peak.gaussian for peak in survey.peaks[: int(np.sum(survey.shares >= _NOTABLE_SHARE))]][
+            :_MOST_CHAINS
+        ]
         guide = survey.guide if model.dim <= _DENSE_LIMIT else Gaussian(survey.guide.mean, survey.guide.sd)
         homes = notable if len(notable) > 1 else [guide]
         starts = [_start_near(homes[i % len(homes)], model, rng, deadline) for i in range(max(_CHAINS, len(homes)))]

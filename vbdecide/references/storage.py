@@ -3,7 +3,7 @@
 import json
 import os
 import zipfile
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
@@ -82,7 +82,7 @@ def load(path: str | os.PathLike[str], model: BaseModel | None) -> Reference:
     if "witness" in arrays and not _is_same(model, arrays["unconstrained"][:_WITNESS_ROWS], arrays["witness"]):
         raise InputError(f"{path} was drawn from another model or other data; build a new reference for this model.")
     sampler = None if reference.method == "draws" else Rebuilder(model, reference.method)
-    return Reference(**(vars(reference) | {"model": model, "sampler": sampler}))
+    return replace(reference, model=model, sampler=sampler)
 
 
 def _assembled(header: dict[str, Any], arrays: dict[str, Array]) -> Reference:
