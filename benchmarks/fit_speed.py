@@ -1,6 +1,6 @@
 """The time of ``meanfield`` against NumPyro SVI and PyMC ADVI run to the same accuracy, or to their best.
 
-    python -m benchmarks.fit_speed [--seconds 12] [model ...]
+    python -m benchmarks.fit_speed [--seconds 30] [model ...]
 
 Every fit runs in a fresh process. The peers get better settings than their defaults, which stop far from the
 optimum: Adam with a falling step, and the average of the latter half of the iterates. Each is checked every 250
@@ -71,7 +71,8 @@ def _pymc(name: str) -> Checks:
     size, steps = pytensor.shared(_step_size(0)), 0
     with peers.pymc_model(name):
         advi = pm.ADVI(random_seed=0)
-        step = advi.objective.step_function(obj_optimizer=pm.adam(learning_rate=size), score=False)
+        # Without the score as an output, the compiled step draws the same noise every time.
+        step = advi.objective.step_function(obj_optimizer=pm.adam(learning_rate=size), score=True)
 
     def advance() -> np.ndarray:
         nonlocal steps
@@ -141,7 +142,7 @@ def main() -> None:
     """Print seconds for each fitter, and the ratio of the faster peer's to this library's."""
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("models", nargs="*", default=MODELS)
-    parser.add_argument("--seconds", type=float, default=12)
+    parser.add_argument("--seconds", type=float, default=30)
     parser.add_argument("--fitter", choices=FITTERS, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if arguments.fitter:

@@ -33,8 +33,9 @@ def _scores(decision: Decision, draws: Draws) -> Array:
 
 @dataclass(frozen=True)
 class _Penalised(Gradient):
-    """Another estimator, less ``rate`` times the risk. Each round chooses the action anew.
+    """Another estimator, less ``rate`` times the least risk.
 
+    The action is chosen anew at every step: taking turns with the fit, the two would creep and seem to have settled.
     The risk is reweighted over draws of its own, which cost no evaluation of the model and let the loss jump.
     """
 
@@ -51,10 +52,10 @@ class _Penalised(Gradient):
     ) -> Surface:
         plain = self.inner.surface(model, objective, chart, guess, n, rng)
         draws = FixedDraws(chart, min(max(16 * n, 8192), _MOST_CELLS // model.dim), rng)
-        gains = -self.rate * _scores(self.decision, model.to_draws(draws.z, log_weights=draws.at_anchor))
+        named = model.to_draws(draws.z)
 
         def of_weights(log_q: Array) -> tuple[float, Array]:
-            q = np.exp(log_q)
+            q, gains = np.exp(log_q), -self.rate * _scores(self.decision, named.replace(log_weights=log_q))
             return float(q @ gains), q * (gains - q @ gains)
 
         penalty = draws.surface(of_weights)

@@ -107,7 +107,7 @@ def find_mode(model: BaseModel, start: Array | None = None) -> Mode:
         point, ascent = _climb(model, point, geometry.axis_widths(model, point))
         return Mode(point, ascent.value, None, ascent.slope < 100 * _SLOPE, ascent.evaluations)
     basis, evaluations, stationary = np.ones(model.dim), 0, False
-    narrowest = None
+    narrowest, earliest, height = None, point, -np.inf
     for _ in range(25 if model.dim <= 300 else 8):
         matrix = geometry.curvature(model, point, basis)
         old, definite = basis, False
@@ -118,6 +118,8 @@ def find_mode(model: BaseModel, start: Array | None = None) -> Mode:
         point, ascent = _climb(model, point, basis)
         evaluations += ascent.evaluations
         stationary = ascent.slope < 100 * _SLOPE
+        if ascent.value > height + 1e-6:
+            earliest, height = point, ascent.value
         stayed = np.abs(ascent.x).max() < 0.01
         if stationary and stayed and definite and geometry.change(old, basis) < 3:
             point = point + basis @ ascent.gradient
@@ -131,4 +133,5 @@ def find_mode(model: BaseModel, start: Array | None = None) -> Mode:
         narrowest = 1e-9 * np.diag(basis) if narrowest is None else narrowest
         if np.any(np.diag(basis) < narrowest) or np.abs(basis).max() > 1e18:
             break
-    return Mode(point, float(model.logp(point[None])[0]), None, stationary, evaluations)
+    # Along a flat ridge the search drifts on rounding error, out to where nothing can be resolved.
+    return Mode(earliest, float(model.logp(earliest[None])[0]), None, stationary, evaluations)

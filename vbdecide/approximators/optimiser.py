@@ -12,7 +12,7 @@ from vbdecide.approximators.families import Family
 from vbdecide.approximators.gradients import Gradient
 from vbdecide.approximators.objectives import Objective
 from vbdecide.approximators.propriety import check_escape, improper
-from vbdecide.core.densities import Density
+from vbdecide.core.densities import Density, Mixture
 from vbdecide.core.errors import FitError
 from vbdecide.core.runtime import progress
 from vbdecide.core.types import Array
@@ -74,7 +74,13 @@ def _movement(old: Density, new: Density, basis: Array | None) -> float:
     """The largest change in a mean, in posterior sds, or in a log sd."""
     (old_centre, old_width), (centre, width) = centre_and_width(old), centre_and_width(new)
     unit = width if basis is None else np.maximum(width, geometry.widths(basis))
-    return float(max(np.abs((centre - old_centre) / unit).max(), np.abs(np.log(width / old_width)).max()))
+    moves = [np.abs((centre - old_centre) / unit).max(), np.abs(np.log(width / old_width)).max()]
+    if isinstance(new, Mixture):
+        # Components can move while the moments stand still; the log ratio's variance is their summed squared move.
+        z = new.sample(512, np.random.default_rng(0))
+        coordinates = len(new.weights) * (new.dim + 1) * (new.dim + 2) / 2
+        moves.append(np.std(new.log_prob(z) - old.log_prob(z)) / np.sqrt(2 * coordinates))
+    return float(max(moves))
 
 
 def optimise(
@@ -135,7 +141,7 @@ def optimise(
                 settled_draws, stalled = 0, moved < 0.1
                 if (stalls := stalls + stalled) >= _MOST_STALLS:
                     break
-                if stalled or round_number % 6 == 0:
+                if stalled or (round_number % 6 == 0 and n < 16 * problem.first_draws()):
                     n = problem.draws(2 * n)
                 continue
             growth = 4.0 if n < 64 else 2.0

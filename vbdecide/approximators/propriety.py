@@ -50,7 +50,9 @@ def check_escape(model: BaseModel, old: Density, new: Density, rng: np.random.Ge
     axes = np.vstack([np.eye(1, model.dim, suspect) for suspect in suspects])
     directions = [*axes, *-axes, *([shift / np.abs(shift).max()] if shift.any() else [])]
     # A fit that is merely far from home gains for a while too, hence the far longer ladder.
-    _refuse_if_flat(model, after, np.array(directions), _FAR**4, rng)
+    # From a very wide fit even the first rung overflows, so the narrower one is tried as well.
+    for q in (after, before):
+        _refuse_if_flat(model, q, np.array(directions), _FAR**4, rng)
 
 
 @np.errstate(invalid="ignore")

@@ -116,7 +116,7 @@ class Variational(Method):
             rough = replace(problem, family=family, objective=ReverseKL(), tolerance=starts.PILOT_TOLERANCE)
             guess, least_draws = optimise(rough, guess, start.basis, rng)[0], 16 * problem.model.dim
         density, convergence = optimise(problem, guess, start.basis, rng, least_draws)
-        if smooth and self.start is not None:
+        if not smooth or self.start is not None:
             check_proper(problem.model, density, posterior_basis(problem.model, density, None, rng), rng)
         return density, convergence
 
