@@ -37,7 +37,7 @@ def main(quick=False):
     metrics = comparison["mean-field", var].metrics
     findings = [
         f"The reference's shortfall minus mean-field's: {-metrics['mean_error'].value:.1f} for the mean, "
-        f"{metrics['var_gap_upper'].value:.0f} for the 99% VaR, {metrics['cvar_gap_upper'].value:.0f} for the CVaR."
+        f"{metrics['var_gap_upper'].value:.0f} for the 99% VaR, {metrics['cvar_gap_upper'].value:.0f} for the 99% CVaR."
     ]
     for decision in DECISIONS:
         safe = [name for name in fits if comparison[name, decision].verdict == "safe"]

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import matplotlib as mpl
 import matplotlib.pyplot as plt
 import numpy as np
@@ -136,6 +138,13 @@ def test_the_map_has_each_regret_in_its_row_and_colour():
         assert shown == pytest.approx([true_regret(float(decision)), 0], abs=0.01)
         fills = [tuple(fill) for fill in panel.collections[0].get_array()[:, 0]]
         assert fills == [to_rgb(VERDICT_COLOURS[verdict]) for verdict in ("affected", "safe")]
+
+
+def test_the_map_names_the_tail_where_its_rows_differ_in_that():
+    upper = report_of("affected")
+    lower = replace(upper, decision=upper.decision | {"tail": ["lower", 0.95]})
+    (panel,) = type(comparison())({("a", "limit"): upper, ("b", "limit"): lower}).plot().axes
+    assert [text.get_text().split()[-1] for text in panel.texts if "(" in text.get_text()] == ["(upper)", "(lower)"]
 
 
 def test_verdict_colours_differ_in_greyscale():

@@ -71,7 +71,7 @@ def contours(
     for reader in filter(None, [*readers, decision]):
         sides[1:] = [pair(sides[0], side, reader)[1] for side in sides[1:]]
     clouds = [_cloud(side, readers) for side in sides]
-    with drawing(axes, (SINGLE, 2.9)) as canvas:
+    with drawing(axes, (SINGLE, 3.05)) as canvas:
         (panel,) = canvas.panels
         for cloud, style in zip(clouds, styles, strict=True):
             _draw_regions(panel, *cloud, style)
@@ -84,6 +84,7 @@ def contours(
             entries.append(({"color": GREY, "linewidth": 0.8}, _draw_boundary(panel, decision, sides, readers, styles)))
         for axis, text in zip((panel.xaxis, panel.yaxis), labels or (x, y), strict=True):
             label_axis(axis, text, 42)
+        panel.set_title("Regions that hold 50% and 95%")
         canvas.legend(keys(entries))
         return canvas.figure
 

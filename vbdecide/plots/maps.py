@@ -14,6 +14,8 @@ from vbdecide.evaluation.report import Report
 from vbdecide.plots.canvas import DOUBLE, GREY, INK, VERDICT_COLOURS, drawing, expect
 from vbdecide.plots.marks import fold
 
+# A number, its verdict or status, and words to follow it.
+_Cell = tuple[Estimate | None, str | None, str]
 _COLUMNS = {
     "wasserstein1": "Wasserstein-1\n(quantity's units)",
     "total_variation": "Total variation\n(probability)",
@@ -36,7 +38,9 @@ def metric_map(comparison: Comparison, axes: Any = None) -> Figure:
     columns = [name for name in _COLUMNS if any(name in report.metrics for report in comparison.reports.values())]
     with drawing(axes, (DOUBLE, 0.5 + len(decisions) * (0.3 + 0.33 * len(names))), rows=len(decisions)) as canvas:
         for panel, decision in zip(canvas.panels, decisions, strict=True):
-            _draw_cells(panel, [_cells(comparison[name, decision], columns) for name in names])
+            reports = [comparison[name, decision] for name in names]
+            mixed = len({report.decision["tail"][0] for report in reports if "tail_gap" in report.metrics}) > 1
+            _draw_cells(panel, [_cells(report, columns, mixed) for report in reports])
             panel.set_yticks(range(len(names)), [fold(name, 20) for name in names])
             headed = not canvas.own or panel is canvas.panels[-1]
             headings = ["Regret\n(loss units)", *(_COLUMNS[name] for name in columns)]
@@ -47,27 +51,33 @@ def metric_map(comparison: Comparison, axes: Any = None) -> Figure:
         return canvas.figure
 
 
-def _cells(report: Report, columns: list[str]) -> list[tuple[Estimate | None, str | None]]:
+def _cells(report: Report, columns: list[str], name_tail: bool) -> list[_Cell]:
     metrics = [report.metrics.get(name) for name in columns]
     # A distance from a reference that failed its checks says nothing.
     doubted = bool(report.reference["failures"])
     statuses = [("undetermined" if doubted else found.status) if found and found.status else None for found in metrics]
-    return [(report.regret, report.verdict), *zip(metrics, statuses, strict=True)]
+    tails = [
+        f" ({report.decision['tail'][0]})" if name_tail and found and name == "tail_gap" else ""
+        for name, found in zip(columns, metrics, strict=True)
+    ]
+    return [(report.regret, report.verdict, ""), *zip(metrics, statuses, tails, strict=True)]
 
 
-def _draw_cells(panel: Axes, rows: list[list[tuple[Estimate | None, str | None]]]) -> None:
+def _draw_cells(panel: Axes, rows: list[list[_Cell]]) -> None:
     edges = [[at - 0.5 for at in range(count + 1)] for count in (len(rows[0]), len(rows))]
-    fills = [[to_rgb(_FILLS[status]) for _, status in row] for row in rows]
+    fills = [[to_rgb(_FILLS[status]) for _, status, _ in row] for row in rows]
     panel.pcolormesh(*edges, fills, edgecolors="#bbbbbb", linewidth=0.4)
     for y, row in enumerate(rows):
-        for x, (found, status) in enumerate(row):
+        for x, (found, status, suffix) in enumerate(row):
             look: dict[str, Any] = {"ha": "center", "color": "white" if status == "affected" else INK}
             if found is None or math.isnan(found.value):
                 panel.text(x, y, "unknown", va="center", fontsize="small", **look)
                 continue
-            value = str(found).partition(" [")[0]
+            value = str(found).partition(" [")[0] + suffix
             low, high = f"{found.low:.3g}", f"{found.high:.3g}"
             interval = "" if low == high else f"{low} to {high}"
+            if found.value == -math.inf:
+                interval = "top weights equal"
             panel.text(x, y - 0.02, value, va="baseline", weight="bold" if x == 0 else "normal", **look)
             panel.text(x, y + 0.1, interval, va="top", fontsize="x-small", **look)
     panel.axvline(0.5, color="white", linewidth=5)

@@ -56,7 +56,7 @@ def label_log_axis(panel: Axes, which: Literal["x", "y"], text: str, values: Any
     axis = getattr(panel, f"{which}axis")
     axis.set_major_formatter(FuncFormatter(number))
     axis.set_minor_locator(FixedLocator([knee * k * 10**n for n in range(_MOST_DECADES + 2) for k in range(2, 10)]))
-    axis.set_label_text(fold(text, 50 if which == "x" else 26, 3))
+    axis.set_label_text(fold(text, 50 if which == "x" else 28, 3))
 
 
 def number(value: float, _position: object = None) -> str:
@@ -67,7 +67,7 @@ def number(value: float, _position: object = None) -> str:
 def note(panel: Axes, text: str, width: int = 30) -> None:
     """Say in a panel why there is nothing to draw."""
     panel.set_axis_off()
-    panel.text(0, 0.92, fold(text, width, 12), va="top", color=GREY, transform=panel.transAxes)
+    panel.text(0.02, 0.92, fold(text, width, 12), va="top", color=GREY, transform=panel.transAxes)
 
 
 def whiskers(estimates: Sequence[Estimate], reach: float | None = None) -> Any:

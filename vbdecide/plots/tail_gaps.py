@@ -41,7 +41,7 @@ def tails(
             curves.plot(half, levels_of(half) / 2, **stroke(style))
         curves.axhline(1 - depth, color=GREY, linewidth=0.5)
         across: dict[str, Any] = {"xycoords": curves.get_yaxis_transform(), "textcoords": "offset points"}
-        place, align = (0.02, "left") if side == "upper" else (0.98, "right")
+        place, align = (0.02, "left") if side == "lower" else (0.98, "right")
         curves.annotate(f"VaR {depth:g}", (place, 1 - depth), (0, 2), **across, ha=align, color=GREY, size="small")
         curves.set(yscale="log", xlim=limits(halves), ylim=(0.5 / len(lines[0][0]), 0.6))
         curves.yaxis.set(major_formatter=FuncFormatter(number), minor_formatter=NullFormatter())

@@ -44,7 +44,7 @@ def units(report: Report, axes: Any = None, *, most: int = 15, unit: str = LOSS_
         entries.append((panel.plot(tolerances, rows, "|", color=INK, markersize=8)[0], "tolerance"))
         panel.set_yticks(rows, [fold(found.label, 20, 1) for found in shown])
         panel.set(xlim=limits([0, *tolerances, *ends(regrets)]), ylim=(len(shown) - 0.4, -0.6))
-        label_axis(panel.xaxis, f"Regret ({unit})", 40)
+        label_axis(panel.xaxis, f"Regret ({unit})", 44)
         count = len(report.units)
         panel.set_title("Regret of each unit" if len(shown) == count else f"The worst {len(shown)} of {count:,} units")
         canvas.legend(entries)
