@@ -38,7 +38,7 @@ def test_faults_in_the_users_functions(method):
 
     with pytest.raises(KeyError, match="mine"):
         vb.fit(vb.Model(broken, TWO), method)
-    with pytest.raises(vb.FitError, match="NaN or infinite at every start.*missing values"):
+    with pytest.raises(vb.FitError, match=r"NaN or infinite at every start.*missing values"):
         vb.fit(vb.Model(lambda p: -np.sum((np.array([1, np.nan]) - p["a"]) ** 2), TWO), method)
     with pytest.raises(vb.InputError, match="grad does not match log_density for 'b'"):
         wrong = vb.Model(lambda p: -(p["a"] ** 2) - p["b"] ** 2, TWO, grad=lambda p: {"a": -2 * p["a"], "b": -p["b"]})

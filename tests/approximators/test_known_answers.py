@@ -1,3 +1,5 @@
+from itertools import pairwise
+
 import numpy as np
 import pytest
 from scipy import integrate, optimize, special, stats
@@ -114,7 +116,7 @@ def test_the_elbos_interval_covers():
 def test_importance_weighted_bounds_rise_toward_the_evidence():
     q = vb.fit(vb.models.eight_schools(), rng=0)
     bounds = [evidence_bound(q, k, n=2000 if k < 100 else 500, rng=0) for k in (1, 4, 20, 400)]
-    assert all(lower.high < upper.low for lower, upper in zip(bounds[:-1], bounds[1:], strict=True))
+    assert all(lower.high < upper.low for lower, upper in pairwise(bounds))
     assert bounds[-1].low < -31.31135 < bounds[-1].value + 0.03
     widths = [vb.fit(PAIR, ImportanceWeighted(k), rng=0).density.sd.mean() for k in (1, 4, 16)]
     assert widths[0] == pytest.approx(0.19**0.5, rel=0.01)
