@@ -202,3 +202,15 @@ def test_a_spoilt_density_does_not_make_the_summary_row_a_draw(fixtures, read_te
     lines = (fixtures / "meanfield.csv").read_text().splitlines(keepends=True)
     text = "".join(line for line in lines if comments or line[0] != "#").replace("\n0,0,0,", f"\n0,{cell},0,", 1)
     np.testing.assert_array_equal(read_text(text)["mu"], vb.read(fixtures / "meanfield.csv")["mu"])
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n"])
+def test_rows_keep_their_values_and_line_numbers_across_batches(read_text, every_file_is_large, monkeypatch, end):
+    monkeypatch.setattr("vbdecide.interop.stan_csv._BATCH_CELLS", 10)
+    rows = ["lp__,a,b,c", *(f"-1,{i},{i}.5,{-i}" for i in range(20))]
+    draws = read_text(end.join(rows), variables=["a", "c"])
+    assert (draws["a"].tolist(), (-draws["c"]).tolist()) == (list(range(20)),) * 2
+    # Together the two rows have the right number of values.
+    rows[13:15] = "-1,2,3", "-1,2,3,4,5"
+    with pytest.raises(vb.InputError, match="line 14: the row has 3 of 4"):
+        read_text(end.join(rows))

@@ -1,4 +1,4 @@
-"""These compile a Stan model, so they run only where CMDSTAN or BRIDGESTAN names a toolchain."""
+"""Stan models. Tests that compile one run only where CMDSTAN or BRIDGESTAN names a toolchain."""
 
 import os
 import shutil
@@ -57,3 +57,10 @@ def test_bridgestan_model(source):
     np.testing.assert_allclose(model.logp(z), stats.norm.logpdf(z, 0, [1, 0.5]).sum(axis=1))
     np.testing.assert_allclose(model.constrain(z)["m"][0] - z[0, 0], LAYOUT)
     assert (model.parameter_names, model.index_base) == (("mu", "sigma"), 1)
+
+
+def test_a_missing_bridgestan_toolchain_is_named(source, tmp_path, monkeypatch):
+    pytest.importorskip("bridgestan")
+    monkeypatch.setenv("BRIDGESTAN", str(tmp_path))
+    with pytest.raises(vb.InputError, match="Makefile"):
+        from_bridgestan(source)

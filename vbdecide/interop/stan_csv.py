@@ -1,22 +1,19 @@
-"""CmdStan's CSV output, of every method, read a line at a time so that only the needed columns are held."""
+"""CmdStan's CSV output, of every method, read a few lines at a time so that only the needed columns are held."""
 
 import re
-from collections.abc import Callable, Iterator
-from itertools import chain
-from operator import itemgetter
+from collections.abc import Iterator
+from itertools import chain, islice
 from pathlib import Path
 
 import numpy as np
 
 from vbdecide.core.errors import InputError
-from vbdecide.core.types import Array
 from vbdecide.interop import stan_rows, tables
 from vbdecide.interop.header import Header
-from vbdecide.interop.raw import MOST_VALUES, RawDraws, Request, check_size
+from vbdecide.interop.raw import RawDraws, Request, check_size
 from vbdecide.interop.streams import numbered_lines, open_bytes
 
-# Below this, splitting a row costs less than a call to NumPy.
-_FEW_COLUMNS = 200
+_BATCH_CELLS = 30_000
 _HEADER = re.compile(rb"(?:#[^\n]*\n|\r?\n)*+(?:lp|lp_approx|log_p)__,[\w.:,]*[\w.](?:\r?\n|,?\Z)")
 
 
@@ -60,37 +57,35 @@ def _content(lines: Iterator[tuple[int, bytes]], comments: list[tuple[int, str]]
 
 
 def _rows(lines: Iterator[tuple[int, bytes]], header: Header, comments: list[tuple[int, str]]) -> Iterator[bytes]:
-    """Each row, reduced to the needed columns."""
-    width, needed = len(header.names), header.needed
-    reduce, most_rows = _reducer(needed, width), MOST_VALUES // len(needed)
-    for n, (number, line) in enumerate(lines, 1):
-        found = line.count(b",") + 1
-        if found != width or not (line.endswith(b"\n") or _ends_whole(line, n, comments)):
-            problem = f"has {found} of {width} values" if found != width else "stops in or just after its last value"
-            raise InputError(
-                f"{header.name}, line {number}: the row {problem}, so the file is cut off or damaged; "
-                "copy it or run the fit again."
-            )
-        if n > most_rows:
-            check_size(header.name, n * len(needed))
-        yield reduce(line)
+    """Each row, reduced to the needed columns. Rows are cut up in batches, since a call for each costs too much."""
+    width, needed, n = len(header.names), header.needed, 0
+    # Where runs of needed columns begin and end.
+    edges = np.flatnonzero(np.diff(np.isin(np.arange(-1, width + 1), needed)))
+    for first in lines:
+        numbers, rows = zip(first, *islice(lines, _BATCH_CELLS // width), strict=True)
+        n += len(rows)
+        text = np.frombuffer(bytearray().join([*rows, b"" if rows[-1].endswith(b"\n") else b"\n"]), np.uint8)
+        ends = np.append(np.cumsum([len(row) for row in rows])[:-1], len(text))
+        text[ends - 1] = ord(",")
+        commas = np.flatnonzero(text == ord(","))
+        found = np.diff(np.searchsorted(commas, ends), prepend=0)
+        if len(wrong := np.flatnonzero(found != width)):
+            raise _damaged(header, numbers[wrong[0]], f"has {found[wrong[0]]} of {width} values")
+        if not (rows[-1].endswith(b"\n") or _ends_whole(rows[-1], n, comments)):
+            raise _damaged(header, numbers[-1], "stops in or just after its last value")
+        check_size(header.name, n * len(needed))
+        cells = np.arange(len(rows))[:, None] * width + edges
+        cuts = np.where(cells, commas[cells - 1] + 1, 0)
+        text[cuts[:, -1] - 1] = ord("\n")
+        lengths = np.diff(cuts.ravel(), prepend=0, append=len(text))
+        yield from text[np.repeat(np.arange(len(lengths)) % 2 == 1, lengths)].tobytes().split(b"\n")[:-1]
 
 
-def _reducer(needed: Array, width: int) -> Callable[[bytes], bytes]:
-    """The quickest way to cut a row down to the ``needed`` of its ``width`` values."""
-    if len(needed) == width:
-        return bytes
-    if len(needed) > 1 and needed[-1] < _FEW_COLUMNS:
-        pick, splits = itemgetter(*needed.tolist()), int(needed[-1]) + 1
-        return lambda line: b",".join(pick(line.split(b",", splits)))
-    breaks = np.flatnonzero(np.diff(needed) > 1)
-    firsts, ends = needed[np.r_[0, breaks + 1]], needed[np.r_[breaks, -1]] + 1
-
-    def stretches(line: bytes) -> bytes:
-        commas = np.flatnonzero(np.frombuffer(b"," + line + b",", np.uint8) == ord(","))
-        return b",".join([line[a : b - 1] for a, b in zip(commas[firsts].tolist(), commas[ends].tolist(), strict=True)])
-
-    return stretches
+def _damaged(header: Header, line: int, problem: str) -> InputError:
+    return InputError(
+        f"{header.name}, line {line}: the row {problem}, so the file is cut off or damaged; "
+        "copy it or run the fit again."
+    )
 
 
 def _ends_whole(line: bytes, n: int, comments: list[tuple[int, str]]) -> bool:

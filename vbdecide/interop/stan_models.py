@@ -27,11 +27,12 @@ def from_bridgestan(model: Any, data: Any = None, *, derived: Collection[str] | 
         2,000 elements in all.
     """
     if isinstance(model, str | os.PathLike):
+        bridgestan = require("bridgestan", "stan")
         try:
-            model = require("bridgestan", "stan").StanModel(model, data)
-        except (OSError, RuntimeError) as error:
+            model = bridgestan.StanModel(model, data)
+        except (OSError, RuntimeError, ValueError) as error:
             cause = " ".join(str(error).split())[-300:]
-            raise InputError(f"BridgeStan cannot load {model} ({cause}); check the model and its data.") from error
+            raise InputError(f"BridgeStan cannot load {model} ({cause}); check it, its data and BRIDGESTAN.") from error
     elif data is not None:
         raise InputError("A bridgestan.StanModel already holds its data; leave data out.")
     return StanModel(model, derived)
