@@ -158,13 +158,14 @@ def density_coverage(scheme, mean, sd, repeats, rng):
 
 
 def transport_map(name, k, rotated, rng):
-    """The gradient of a convex function, so that its mean squared displacement is W2 squared."""
+    """The gradient of a convex function, and its root mean squared displacement, which is the true W2."""
     rotation = stats.ortho_group.rvs(k, random_state=rng) if rotated else np.eye(k)
     shape, _, extent = name.partition(", ")
     if shape == "radial t":
         radii = np.sqrt(stats.chi2.isf(chances := special.expit(np.linspace(25, -25, 2001)), k))
         stretched = np.sqrt(k * stats.f.isf(chances, k, 5) * 3 / 5)
-        return lambda z: z * (np.interp(r := np.linalg.norm(z, axis=1), radii, stretched) / r)[:, None]
+        truth = np.sqrt(np.average((stretched - radii) ** 2, weights=chances * (1 - chances)))
+        return lambda z: z * (np.interp(r := np.linalg.norm(z, axis=1), radii, stretched) / r)[:, None], truth
     scales = np.geomspace(0.5, 2, k) if shape == "normal" or extent == "stretched" else np.ones(k)
     changed = 1 if extent == "one" else k
 
@@ -173,7 +174,8 @@ def transport_map(name, k, rotated, rng):
         turned[:, :changed] = SHAPES[shape](turned[:, :changed])
         return turned * scales @ rotation.T
 
-    return transform
+    moves = scales[:changed, None] * SHAPES[shape](_GRID) - _GRID
+    return transform, np.sqrt(np.sum(moves**2 @ _GRID_WEIGHTS))
 
 
 MAPS = (
@@ -191,12 +193,10 @@ def noise_floor(k, repeats, rng):
 
 def joint_accuracy(name, k, rotated, repeats, rng):
     """The true W2 of a map, and for each trial the estimate and its two limits, divided by that truth."""
-    transform = transport_map(name, k, rotated, rng)
-    z = rng.standard_normal((2_000_000 // k, k))
-    truth = float(np.sqrt(np.mean(np.sum((transform(z) - z) ** 2, axis=1))))
+    transform, truth = transport_map(name, k, rotated, rng)
     pairs = (rng.standard_normal((2, DRAWS, k)) for _ in range(repeats))
     found = [joint_wasserstein(Sample.of(a), Sample.of(transform(b)), rng=rng) for a, b in pairs]
-    return truth, np.array([(each.value, each.low, each.high) for each in found]) / truth
+    return float(truth), np.array([(each.value, each.low, each.high) for each in found]) / truth
 
 
 def _print_null(k, shapes, repeats, rng):
@@ -240,7 +240,7 @@ def _joint(repeats, rng):
         print(f"{k} dimensions, noise floor {floor:.3f}")
         for name in MAPS:
             for rotated in (False, True):
-                truth, ratios = joint_accuracy(name, k, rotated, max(repeats // 25, 2), rng)
+                truth, ratios = joint_accuracy(name, k, rotated, max(repeats // 10, 2), rng)
                 spread = " ".join(f"{ratio:.2f}" for ratio in np.quantile(ratios[:, 0], [0, 0.5, 1]))
                 print(
                     f"  {name:20} {'rotated' if rotated else '':8} truth {truth:5.2f}{' *'[truth < 3 * floor]} {spread}"
@@ -253,6 +253,10 @@ def _joint(repeats, rng):
             f" within 15% {np.mean(abs(value - 1) < 0.15):6.1%},"
             f" truth inside the interval {np.mean((low <= 1) & (high >= 1)):6.1%}, below it {np.mean(low > 1):5.1%}"
         )
+    transform, truth = transport_map("heavy, one", 1, False, rng)
+    pairs = rng.standard_normal((10 * repeats, 2, DRAWS, 1))
+    exact = np.array([np.sqrt(np.mean((np.sort(a, 0) - np.sort(transform(b), 0)) ** 2)) for a, b in pairs]) / truth
+    print(f"Exact transport along the known axis of 'heavy, one': within 15% {np.mean(abs(exact - 1) < 0.15):.1%}")
 
 
 def _emd(_, rng):
@@ -262,7 +266,7 @@ def _emd(_, rng):
     print("CPU seconds of a converged ot.emd2, of joint_wasserstein, and their ratio")
     for k in (10, 20, 50):
         a, b = rng.standard_normal((2, DRAWS, k))
-        b = transport_map("skewed, stretched", k, True, rng)(b)
+        b = transport_map("skewed, stretched", k, True, rng)[0](b)
         start = time.process_time()
         log = ot.emd2([], [], cdist(a, b, "sqeuclidean"), numItermax=10**9, log=True)[1]
         exact = time.process_time() - start

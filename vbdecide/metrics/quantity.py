@@ -1,5 +1,7 @@
 """Every way in which two distributions of one decision quantity are compared."""
 
+import math
+
 import numpy as np
 from scipy import special
 
@@ -100,8 +102,8 @@ def _coverage(approx: Ranked, reference: Ranked) -> Estimate:
     )
     # The ends are estimates too. Their effect adds in full, since for a discrete quantity it is a whole jump.
     beyond = mass_above(reference, top), mass_above(reference.mirrored, bottom)
-    below = np.hypot(*(end.high - end.value for end in beyond))
-    above = np.hypot(*(end.value - end.low for end in beyond))
+    below = math.hypot(*(end.high - end.value for end in beyond))
+    above = math.hypot(*(end.value - end.low for end in beyond))
     result = Estimate(delivered.value, max(delivered.low - below, 0), min(delivered.high + above, 1))
     # Ties make a discrete quantity's interval hold more than its nominal mass.
     return result.judged(_COVERAGE_THRESHOLD, centre=promised.value)
