@@ -51,18 +51,18 @@ def gold(seeds: int = 5) -> None:
         )
 
 
-def trap_verdicts(seeds: int = 2) -> None:
-    """A mean-field fit, and decisions about the first two coordinates that share one first reference."""
+def trap_verdicts(seeds: int = 10) -> None:
+    """A mean-field or a full-rank fit in turn, and decisions about the first two coordinates that share one first reference."""
     for name, make in TRAPS.items():
         trap, tally, methods = make(), Counter[str](), set()
         truth = trap.gold()["x"]
         for seed in range(seeds):
-            fit = vb.fit(trap.model, rng=seed)
+            fit = vb.fit(trap.model, ("meanfield", "fullrank")[seed % 2], rng=seed)
             reference = build_reference(trap.model, rng=seed, effective_size=1000, start=fit)
             for i, values in enumerate(truth.T[:2]):
-                quantiles = [quantile_case(level, f"x[{i}]", values) for level in (0.05, 0.5, 0.95)]
+                quantiles = [quantile_case(level, f"x[{i}]", values) for level in (0.01, 0.05, 0.5, 0.95)]
                 for case in [*quantiles, squared_case(f"x[{i}]", values)]:
-                    report = vb.evaluate(fit, case.decision, reference, rng=seed, max_seconds=10)
+                    report = vb.evaluate(fit, case.decision, reference, rng=seed)
                     harmful = case.harm(report.action) > 0.05
                     tally[f"{'harmful' if harmful else 'harmless'}: {report.verdict}"] += 1
                     methods.add(report.reference["method"])

@@ -8,6 +8,7 @@ bear on the verdict, are left out. A case is harmful if its regret on the gold d
 
 import argparse
 import itertools
+import time
 import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -111,6 +112,7 @@ def main() -> None:
     table = pd.DataFrame([row for setting in settings for row in run(*setting)])
     harmful = table["harm"] > 0.05
     print(f"{len(table)} cases, {harmful.sum()} harmful; median effective size {table['size'].median():,.0f}")
+    print(f"{time.process_time():.0f} CPU seconds")
     for rule in ("verdict", "khat rule"):
         missed, alarms = (table[rule][harmful] == "safe"), (table[rule][~harmful] == "affected")
         print(
@@ -118,6 +120,10 @@ def main() -> None:
             f"{alarms.sum()} ({alarms.mean():.1%}), undetermined {(table[rule] == 'undetermined').mean():.1%}"
         )
     print(pd.crosstab(table["model"], [table["method"], table["verdict"]]).to_string())
+    near = table["harm"].between(0.025, 0.1)
+    print(
+        f"Undetermined with regret within a factor of 2 of the tolerance: {(near & (table['verdict'] == 'undetermined')).sum()}"
+    )
     wrong = table[table["verdict"] == np.where(harmful, "safe", "affected")]
     print("Contradicted by the gold draws:", wrong.to_string() if len(wrong) else "none", sep="\n")
 

@@ -8,8 +8,10 @@ from scipy import special, stats
 import vbdecide as vb
 from tests.references import traps
 from vbdecide.core.sample import Sample
+from vbdecide.references.deadline import Deadline
 from vbdecide.references.importance import ImportanceSampler
 from vbdecide.references.ladder import build_reference
+from vbdecide.references.modes import find_modes
 from vbdecide.references.slices import Slicer
 
 AXES = np.eye(10)
@@ -151,3 +153,15 @@ def test_domain_errors_far_out_are_excused():
 
     reference = importance(vb.Model(density, {"s": vb.positive(3)}))
     assert reference.log_evidence.value == pytest.approx(3 * np.log(special.gamma(1.5) / 2 / 3**1.5), abs=0.1)
+
+
+@pytest.mark.parametrize("share", [0.0, 0.5])
+def test_a_search_on_a_sample_of_many_rows_finds_the_same_modes(share):
+    """Half of the rows on a second line give a robust regression a second mode."""
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=12_000)
+    y = np.where(np.arange(len(x)) < share * len(x), -3, 3) * x + rng.normal(size=len(x))
+    table = {"x": np.tile(x, 2), "y": np.concatenate([y, -y if share else y])}
+    model = vb.models.glm("y ~ 0 + x", table, "student_t", priors={"nu": 1, "sigma": 1})
+    slopes = [peak.gaussian.mean[0] for peak in find_modes(model, np.full((4, 1), 2.0), rng, Deadline()).peaks]
+    assert np.sign(sorted(slopes)).tolist() == ([-1, 1] if share else [1])

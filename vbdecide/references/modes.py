@@ -23,7 +23,7 @@ _SCATTER_UNITS = (1.0, 4.0, 20.0, 100.0, 1000.0)
 _SCATTER_SDS = (3.0, 10.0, 40.0, 300.0)
 _RAY_SDS = np.geomspace(2.5, 250, 24)
 _MOST_AXES = 10
-_MANY_ROWS = 20_000
+_FEW_ROWS, _MANY_ROWS = 2000, 20_000
 
 
 def find_modes(model: BaseModel, hint: Array | None, rng: np.random.Generator, deadline: Deadline) -> Survey:
@@ -41,6 +41,7 @@ def find_modes(model: BaseModel, hint: Array | None, rng: np.random.Generator, d
     guide = first.gaussian if _describes_bulk(first, Probe(model, deadline), rng) else vague
 
     starts = np.vstack([_scatter(model, guide, rng), search.bumps(guide), *([] if hint is None else [hint[:4]])])
+    starts = _unexplained_by_few_rows(search.probe, starts, first, guide, rng)
     complete = False
     for _ in range(_ROUNDS):
         known = list(search.peaks)
@@ -88,6 +89,8 @@ class _Search:
 
     def explore(self, starts: Array, metric: Gaussian) -> None:
         """Climb from every start, and polish the ends that may be new modes, highest first."""
+        if not len(starts):
+            return
         z, logp, gradient = climb(self.probe, starts, metric, self.peaks)
         fruitless = 0
         for i in np.argsort(-logp):
@@ -124,6 +127,21 @@ class _Search:
             if np.all(values > rims - 0.05):
                 return True
         return False
+
+
+def _unexplained_by_few_rows(
+    probe: Probe, starts: Array, first: Peak, metric: Gaussian, rng: np.random.Generator
+) -> Array:
+    """With many rows, climb on a sample of them first, and keep only the climbs that do not lead to ``first``.
+
+    A sample has the same basins but not the same heights, so it is never used to rule a mode out as too low.
+    """
+    rows, size = probe.model.n_rows or 0, max(_FEW_ROWS, 50 * probe.dim)
+    if rows < max(_MANY_ROWS, 5 * size) or not first.settled or (few := probe.model.minibatch(rng, size)) is None:
+        return starts
+    search = _Search(Probe(few, probe.deadline, far=True))
+    peak = search.polish(first.gaussian.mean)
+    return climb(search.probe, starts, metric, [peak])[0] if peak.settled else starts
 
 
 def _fall_widths(probe: Probe, point: Array) -> Array:

@@ -56,7 +56,7 @@ class _Slice(Probe):
 
 @dataclass(frozen=True, eq=False)
 class _Sample:
-    """For a few draws in one region, the share of the posterior that each stands for and its log weight against the mean."""
+    """For draws in one region, the share of the posterior that each stands for, and its log weight over the mean."""
 
     masses: Array
     log_weights: Array

@@ -19,6 +19,7 @@ from vbdecide.references.ladder import Rebuilder
 from vbdecide.references.reference import Reference
 
 FORMAT = "vbdecide reference"
+# Raise this when the layout changes, keep reading the earlier ones, and add a file to tests/references/stored.
 VERSION = 1
 _WITNESS_ROWS = 8
 
@@ -68,8 +69,10 @@ def load(path: str | os.PathLike[str], model: BaseModel | None) -> Reference:
         with open(path, "rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
             arrays = dict(archive)
         header = json.loads(str(arrays["header"]))
-        if (header["format"], header["version"]) != (FORMAT, VERSION):
-            raise InputError(f"{path} has format version {header['version']}, not {VERSION}; upgrade vbdecide.")
+        if header["format"] != FORMAT:
+            raise ValueError
+        if header["version"] > VERSION:
+            raise InputError(f"{path} has format version {header['version']}, later than {VERSION}; upgrade vbdecide.")
         reference = _assembled(header, arrays)
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}; check the path.") from None
