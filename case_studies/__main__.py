@@ -50,8 +50,8 @@ def main(arguments=None):
         jobs = (delayed(write_study)(name, folder, options.quick) for name in names)
         for name, finding in zip(names, Parallel(2, return_as="generator")(jobs), strict=True):
             print(f"{name}\n{finding}\n", flush=True)
-    if not options.studies:
-        write_overview(folder)
+        if not options.studies:
+            Parallel(2)([delayed(write_overview)(folder)])
 
 
 if __name__ == "__main__":
