@@ -60,6 +60,13 @@ def test_approximations_draw_as_pymc_does(family):
     assert (q.density is None) == (family == "particles")
 
 
+def test_a_pymc_model_can_be_fitted_as_it_is():
+    with pm.Model() as model:
+        pm.Normal("y", pm.Normal("mu"), observed=2.0)
+    draws = vb.fit(model, "laplace", rng=0).sample(1024, 0, stratified=True)["mu"]
+    assert (draws.mean(), draws.var()) == pytest.approx((1, 0.5), rel=0.01)
+
+
 def test_refusals():
     with pm.Model() as discrete:
         pm.Poisson("k", 1)

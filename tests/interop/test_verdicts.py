@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 import vbdecide as vb
-from vbdecide.interop.elements import match_elements
 
 UPPER = vb.losses.Quantile(0.95)
 LONE = {"variables": ["theta"], "elements": {"theta": {(1,), (2,)}}}
@@ -26,7 +25,7 @@ def test_four_tools_nuts_runs_do_not_condemn_one_another(shared, of, level):
 def test_an_index_never_pairs_different_elements(fixtures, every_file_is_large, options):
     stan = vb.read(fixtures / "sample_1.csv", **options)
     with pytest.raises(vb.InputError, match="ambiguous"):
-        vb.evaluate(match_elements(vb.read(fixtures / "pymc6_advi.nc"), stan)[0], vb.Decision(UPPER, "theta[1]"), stan)
+        vb.evaluate(vb.read(fixtures / "pymc6_advi.nc"), vb.Decision(UPPER, "theta[1]"), stan)
 
 
 @pytest.mark.parametrize(("fit_options", "reference_options"), [(LONE, {}), ({}, LONE), (LONE, LONE)])
@@ -35,8 +34,8 @@ def test_lone_elements_give_the_whole_files_regret(fixtures, every_file_is_large
         return vb.evaluate(fit, vb.Decision(UPPER, of="theta[1] - theta[2]"), reference, rng=0).regret.value
 
     paths = fixtures / "meanfield.csv", fixtures / "sample_1.csv"
-    matched = match_elements(vb.read(paths[0], **fit_options), vb.read(paths[1], **reference_options))
-    assert regret(*matched) == pytest.approx(regret(*paths))
+    parts = vb.read(paths[0], **fit_options), vb.read(paths[1], **reference_options)
+    assert regret(*parts) == pytest.approx(regret(*paths))
 
 
 @pytest.mark.parametrize(("shift", "verdict"), [(0.6, "affected"), (0.0, "undetermined")])

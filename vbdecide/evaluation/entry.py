@@ -1,9 +1,12 @@
 """Public functions that accept other libraries' objects and hand them to the layers below."""
 
+from functools import wraps
 from typing import Any
 
 import numpy as np
 
+from vbdecide.approximators import fit as fitting
+from vbdecide.approximators.approximation import Approximation
 from vbdecide.core.align import align
 from vbdecide.core.errors import InputError
 from vbdecide.core.estimate import Estimate
@@ -13,6 +16,11 @@ from vbdecide.interop.objects import as_draws, as_model
 from vbdecide.metrics.joint import joint_total_variation, joint_wasserstein
 from vbdecide.references.ladder import build_reference
 from vbdecide.references.reference import Reference
+
+
+@wraps(fitting.fit, assigned=("__doc__",))
+def fit(model: Any, method: Any = "meanfield", *, rng: Seed = None) -> Approximation:
+    return fitting.fit(as_model(model), method, rng=rng)
 
 
 def reference(

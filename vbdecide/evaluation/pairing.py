@@ -9,10 +9,12 @@ from vbdecide.decisions.decision import Decision
 from vbdecide.decisions.expression import Expression
 from vbdecide.decisions.indexing import Element
 from vbdecide.decisions.view import View
+from vbdecide.interop.elements import match_elements
 
 
 def pair(approx: Draws, reference: Draws, decision: Decision) -> tuple[Draws, Draws]:
     """Both sets of draws with their elements in the approximation's order, and with each other's labels."""
+    approx, reference = match_elements(approx, reference)
     aligned, common = align(reference, approx)
     for element in decision.of.elements if isinstance(decision.of, Expression) else ():
         if element.name in approx and element.name in reference:

@@ -113,7 +113,9 @@ def _cause(report: "Report") -> list[str]:
     shares = sorted(((value / regret, part) for part, value in report.attribution.items()), reverse=True)
     # A share smaller than the regret's own error may be noise.
     least = min(max(0.05, 1 - report.regret.low / regret), shares[0][0])
-    cause = f"Cause: {', '.join(f'{part} {share:,.0%}' for share, part in shares if abs(share) >= least)}."
+    named = [(share, part) for share, part in shares if abs(share) >= least]
+    rest = "; the other parts are within noise" if abs(1 - sum(share for share, _ in named)) > 0.1 else ""
+    cause = f"Cause: {', '.join(f'{part} {share:,.0%}' for share, part in named)}{rest}."
     right = "mean_error" in report.metrics and report.metrics["mean_error"].status == "negligible"
     lines = [
         cause + (" The means are right." if right and abs(report.attribution["location"]) < least * regret else "")
