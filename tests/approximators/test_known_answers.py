@@ -33,19 +33,23 @@ def two_modes(a):
     [
         (2, 2, 0, 2.0470, 0.2265),
         (2.5, 2.5, 2.3861, 1.1365, 0.6665),
-        (2.5, 0, 0, 2.3909, 0.4810),
+        (2.5, 0, 0, 2.3906, 0.4811),
         (3, 3, 2.9843, 1.0234, 0.6888),
-        (3, 0, 0, 2.7452, 0.8398),
+        (3, 0, 0, 2.7438, 0.8406),
         (5, 5, 5, 1, 0.6931),
-        (5, 0, 0, 4.2322, 3.2858),
+        (5, 0, 0, 4.2226, 3.3066),
     ],
 )
 def test_each_local_optimum_of_two_modes(a, start, mean, sd, kl):
+    noise = np.linspace(-9, 9, 20_001)
+    x, weights = mean + sd * noise, special.softmax(-(noise**2) / 2)
+    by_quadrature = np.log(2 / sd) - 0.5 - weights @ np.logaddexp(-((x - a) ** 2) / 2, -((x + a) ** 2) / 2)
+    assert by_quadrature == pytest.approx(kl, abs=2e-4)
     near = Gaussian(np.array([float(start)]), np.array([1.0 if start else a]))
     q = vb.fit(two_modes(a), Variational(start=near), rng=0)
     assert (q.density.mean[0], q.density.sd[0]) == pytest.approx((mean, sd), abs=0.02 * sd)
     best = refine(q, rng=0)
-    assert (best.density.mean[0], best.density.sd[0], -best.elbo) == pytest.approx((mean, sd, kl), abs=0.004 * sd)
+    assert (best.density.mean[0], best.density.sd[0], -best.elbo) == pytest.approx((mean, sd, kl), abs=0.003)
 
 
 @pytest.mark.parametrize("a", [2, 2.5, 3, 5])
@@ -117,7 +121,7 @@ def test_importance_weighted_bounds_rise_toward_the_evidence():
     q = vb.fit(vb.models.eight_schools(), rng=0)
     bounds = [evidence_bound(q, k, n=2000 if k < 100 else 500, rng=0) for k in (1, 4, 20, 400)]
     assert all(lower.high < upper.low for lower, upper in pairwise(bounds))
-    assert bounds[-1].low < -31.31135 < bounds[-1].value + 0.03
+    assert 0 < -31.31135 - bounds[-1].low < (-31.31135 - bounds[0].value) / 5
     widths = [vb.fit(PAIR, ImportanceWeighted(k), rng=0).density.sd.mean() for k in (1, 4, 16)]
     assert widths[0] == pytest.approx(0.19**0.5, rel=0.01)
     assert np.all(np.diff(widths) > 0.1)

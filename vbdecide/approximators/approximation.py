@@ -1,9 +1,12 @@
 """A fitted approximation: something that draws, and gives its density where it has one."""
 
+import inspect
+import traceback
 import warnings
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import takewhile
 from typing import Any, TypeVar
 
 import numpy as np
@@ -144,10 +147,12 @@ Fitted = TypeVar("Fitted", bound=Approximation)
 
 
 def announced(approximation: Fitted) -> Fitted:
-    """The same approximation, after a warning to the caller's caller if it did not converge."""
+    """The same approximation, after a warning at the user's own line if it did not converge."""
     if (record := approximation.convergence) is not None and not record.converged:
         message = f"The {approximation.method} fit did not converge. {record.message}"
-        warnings.warn(message, ConvergenceWarning, stacklevel=3)
+        modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(inspect.currentframe()))
+        own = len(list(takewhile(lambda name: name.startswith("vbdecide."), modules)))
+        warnings.warn(message, ConvergenceWarning, stacklevel=own + 1)
     return approximation
 
 

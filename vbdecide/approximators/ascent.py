@@ -37,6 +37,19 @@ class _Stop(Exception):
     """Ends a search that keeps running into points with no finite value."""
 
 
+def corrected(rough: Surface, fine: Surface, size: int) -> Surface:
+    """``rough`` plus the plane that gives it the value and gradient of ``fine`` at zero."""
+    with np.errstate(all="ignore"):
+        (value, gradient), (own_value, own_gradient) = fine(np.zeros(size)), rough(np.zeros(size))
+        offset, tilt = value - own_value, gradient - own_gradient
+
+    def surface(x: Array) -> tuple[float, Array]:
+        height, slope = rough(x)
+        return height + offset + tilt @ x, slope + tilt
+
+    return surface
+
+
 def ascend(
     surface: Surface,
     size: int,

@@ -33,9 +33,13 @@ def matched_normals(n: int, dim: int, rng: np.random.Generator) -> Array:
     """
     pairs = n // 2
     if pairs >= 256 and dim <= 32:
-        half = special.ndtri(uniforms(pairs, dim, rng, stratified=True))
+        centred = uniforms(pairs, dim, rng, stratified=True) - 0.5
+        ranks, signs = np.abs(centred).argsort(axis=0).argsort(axis=0), np.sign(centred)
     else:
-        half = _sizes(pairs)[shuffled_ranks(pairs, dim, rng)] * rng.choice([-1.0, 1.0], (pairs, dim))
+        ranks, signs = shuffled_ranks(pairs, dim, rng), rng.choice([-1.0, 1.0], (pairs, dim))
+    # Set sizes leave no chance outlier, which on a log scale could outweigh thousands of other draws.
+    half = _sizes(pairs)[ranks] * signs
+    del ranks, signs
     if pairs > dim:
         half = _whitened(half, half)
     return np.vstack([half, -half])

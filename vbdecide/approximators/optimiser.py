@@ -6,11 +6,11 @@ import numpy as np
 
 from vbdecide.approximators import curvature as geometry
 from vbdecide.approximators.approximation import Convergence
-from vbdecide.approximators.ascent import ascend
+from vbdecide.approximators.ascent import ascend, corrected
 from vbdecide.approximators.densities import as_gaussian, centre_and_width, stretched
-from vbdecide.approximators.families import Family
-from vbdecide.approximators.gradients import Gradient
-from vbdecide.approximators.objectives import Objective
+from vbdecide.approximators.families import Family, MeanField
+from vbdecide.approximators.gradients import Gradient, Pathwise
+from vbdecide.approximators.objectives import Objective, ReverseKL
 from vbdecide.approximators.propriety import check_escape, improper
 from vbdecide.core.densities import Density, Mixture
 from vbdecide.core.errors import FitError
@@ -54,6 +54,13 @@ class Problem:
         matched = 2 * dim + 12 if dim <= _MATCHED_DIMENSIONS or self.family.holds_dependence else 256
         # With few coordinates, two small rounds can agree by chance.
         return self.draws(max(32 * self.objective.group, matched, 256 // dim**2))
+
+    def draws_for_curvature(self, n: int) -> int:
+        """Near the optimum only the gradient needs ``n`` draws: this many will do for the rest, or 0 for all."""
+        plain = isinstance(self.gradient, Pathwise) and isinstance(self.objective, ReverseKL)
+        few = max(n // 8, 256, 4 * self.first_draws())
+        # Few draws misjudge the curvature in a covariance, and the rounds that repair that cost more than is saved.
+        return few if plain and isinstance(self.family, MeanField) and 4 * few <= n else 0
 
 
 def posterior_basis(model: BaseModel, q: Density, basis: Array | None, rng: np.random.Generator) -> Array:
@@ -100,6 +107,7 @@ def optimise(
         basis = posterior_basis(model, q, None, rng)
     first_reach = np.maximum(_reach(q), 1)
     trace: list[float] = []
+    moved = np.inf
     evaluations, settled_draws, stalls, error, walled = 0, 0, 0, None, False
 
     def ended(converged: bool, message: str) -> tuple[Density, Convergence]:
@@ -112,6 +120,9 @@ def optimise(
         for round_number in range(1, _MOST_ROUNDS + 1):
             chart = family.chart(model, q, basis if preconditioned else None)
             surface = problem.gradient.surface(model, problem.objective, chart, guess, n, rng)
+            if settled_draws and moved < 0.3 and (few := problem.draws_for_curvature(n)):
+                rough = problem.gradient.surface(model, problem.objective, chart, guess, few, rng)
+                surface = corrected(rough, surface, chart.size)
             ascent = ascend(
                 surface,
                 chart.size,
