@@ -29,6 +29,7 @@ def test_compare_shows_where_elbo_and_regret_disagree():
     assert frame.verdict.tolist() == ["affected", "safe", "safe", "safe"]
     assert (frame.elbo_rank[:2].tolist(), frame.regret_rank[:2].tolist()) == ([1, 2], [2, 1])
     assert table["mean-field", "limit"].best_action == table["right marginals", "limit"].best_action
+    assert frame.groupby("approximation").khat.nunique().tolist() == [1, 1]
 
 
 def test_a_comparison_loads_back_whole(tmp_path):

@@ -54,7 +54,7 @@ def test_reports_stored_in_format_1_still_open():
     reports = vb.Comparison.load(path).reports.values()
     for report, stored in zip(reports, json.loads(path.read_text())["comparison"], strict=True):
         assert json.loads(report.to_json()).items() >= stored["report"].items()
-        assert str(report).startswith("AFFECTED")
+        assert str(report).startswith(stored["report"]["verdict"].upper())
 
 
 @pytest.mark.parametrize(

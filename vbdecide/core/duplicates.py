@@ -29,7 +29,18 @@ def first_occurrences(matrices: Sequence[Array]) -> Array | None:
     # Counts and rounded values tie by chance when their grid has few cells for so many draws.
     if len(first) > 1 and sum(np.log(_grid_cells(column)) for column in picked) < np.log(10 * n):
         return None
-    return first[inverse]
+    # Among values with many digits, a round one that recurs is a point mass, as at zero or at a cap.
+    is_round = np.all([_is_round(column[first]) | (np.ptp(column) == 0) for column in picked], axis=0)
+    if is_round.mean() >= 0.5:
+        return first[inverse]
+    rows = np.where(is_round[inverse], np.arange(n), first[inverse])
+    return None if np.array_equal(rows, np.arange(n)) else rows
+
+
+def _is_round(values: Array) -> Array:
+    """Whether each value has at most three significant digits."""
+    digits = values / 10 ** (np.floor(np.log10(np.abs(values) + 1e-300)) - 2)
+    return np.asarray(np.abs(digits - np.round(digits)) < 1e-9)
 
 
 def _grid_cells(column: Array) -> float:

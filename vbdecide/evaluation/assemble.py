@@ -36,6 +36,10 @@ def assemble(
     total, worst = judgement.total, judgement.worst
     names = _Names(decision, approx)
     verdict, reason = _verdict(judgement.verdict, judgement.open, settled, never_safe)
+    if reason and names.units and not never_safe and not settled.reference.diagnostics.failures:
+        hardest = judgement.open[-1]
+        where = "the total" if hardest not in judgement.units else f"unit {names.units[judgement.units.index(hardest)]}"
+        reason = f"Hardest to settle is {where}. {reason}"
     measured = measure(settled, fit, rng)
     notes = _notes(fit, settled)
     try:

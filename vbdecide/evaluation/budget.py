@@ -30,6 +30,7 @@ from vbdecide.references.deadline import Deadline
 if TYPE_CHECKING:
     import pandas as pd
 
+_REFINEMENTS = 3
 _RESAMPLES = 200
 _DENSITY_DRAWS = 4096
 _OUTCOMES = 2**16
@@ -96,13 +97,17 @@ def error_budget(
         raise InputError("An error budget needs a fit with its model and density, not draws; pass the fit itself.")
     if truth is not None and held_out is not None:
         raise InputError("Give truth or held_out, not both.")
-    decision, optimum = bind(decision, fit.model), refine(fit, rng=generator)
+    decision, optima = bind(decision, fit.model), [refine(fit, rng=generator) for _ in range(_REFINEMENTS)]
+    optimum = optima[0]
     found = find_reference(reference, fit.model, fit, Deadline(), generator)
     assert found is not None
     # With the same noise, two equal fits pick the same action.
-    seed = generator.integers(2**31)
-    fit_draws, optimum_draws = (draws_of(side, decision, np.random.default_rng(seed)) for side in (fit, optimum))
-    settled = settle(optimum_draws, decision, found, Deadline(), generator)
+    seeds = generator.integers(2**31, size=_REFINEMENTS)
+    pairs = [
+        [draws_of(side, decision, np.random.default_rng(seed)) for side in (fit, again)]
+        for seed, again in zip(seeds, optima, strict=True)
+    ]
+    settled = settle(pairs[0][1], decision, found, Deadline(), generator)
     if failures := settled.reference.diagnostics.failures:
         raise FitError(f"The reference cannot be trusted. {' '.join(failures)}")
 
@@ -110,10 +115,13 @@ def error_budget(
         return settled.truth.scores(choose(Side.of(decision, side_draws, settled.simulation)))
 
     source = "amortisation" if fit.method == "amortised" else "optimisation"
-    own, at_optimum = scores(fit_draws), [unit.action for unit in settled.judgement.units]
+    own, sample = scores(pairs[0][0]), settled.truth.sample
+    gains = [scores(plain) - scores(refined) for plain, refined in pairs]
+    # The optimum is itself found with noise, which repeating it shows.
+    noise = special.stdtrit(_REFINEMENTS - 1, 1 - ALPHA / 2) * np.std(np.array(gains) @ sample.weights, ddof=1)
     regrets = {
-        "family": settled.judgement.total.regret,
-        source: settled.truth.sample.estimate(own - settled.truth.scores(at_optimum)),
+        "family": _widened(settled.judgement.total.regret, noise, least=0.0),
+        source: _widened(sample.estimate(gains[0]), noise),
     }
     gap = densities(optimum, settled.reference, generator).get("elbo_gap")
     kl = ({} if gap is None else {"family": gap}) | {source: _elbo_gain(fit, optimum, generator)}
@@ -127,6 +135,11 @@ def error_budget(
     if truth is not None or held_out is not None:
         regrets["statistical"] = _statistical(decision, settled, fit.model, truth, held_out, generator)
     return ErrorBudget(regrets, kl, settled.judgement.total.tolerance.value)
+
+
+def _widened(found: Estimate, noise: float, least: float = -np.inf) -> Estimate:
+    below, above = np.hypot([found.value - found.low, found.high - found.value], noise)
+    return Estimate(found.value, min(max(found.value - below, least), found.low), found.value + above)
 
 
 def _elbo_gain(fit: Approximation, optimum: Approximation, rng: np.random.Generator) -> Estimate:

@@ -140,9 +140,10 @@ def compare(
     fits = {str(name): as_approximation(approx, model) for name, approx in approximations.items()}
     model = next(filter(None, (find_model(fit, model, reference) for fit in fits.values())), None)
     deadline, generator, reports = Deadline.after(max_seconds), np.random.default_rng(rng), {}
+    seed = int(generator.integers(2**31))
     for label, decision in named_decisions(decisions).items():
         for name, fit in fits.items():
-            reports[name, label], kept = evaluate_keeping(fit, decision, reference, model, deadline, generator)
+            reports[name, label], kept = evaluate_keeping(fit, decision, reference, model, deadline, generator, seed)
             reference = kept or reference
     return Comparison(reports)
 

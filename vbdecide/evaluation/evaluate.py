@@ -56,13 +56,24 @@ def evaluate(
 
 
 def evaluate_keeping(
-    approx: Any, decision: Decision, reference: Any, model: Any, deadline: Deadline, rng: np.random.Generator
+    approx: Any,
+    decision: Decision,
+    reference: Any,
+    model: Any,
+    deadline: Deadline,
+    rng: np.random.Generator,
+    fit_seed: int | None = None,
 ) -> tuple[Report, Reference | None]:
-    """:func:`evaluate`, and the reference as far as it was drawn if it can serve another fit."""
+    """:func:`evaluate`, and the reference as far as it was drawn if it can serve another fit.
+
+    ``fit_seed`` fixes the draws taken from the fit, so that it has the same metrics under every decision.
+    """
     fit = as_approximation(approx, model)
     model = find_model(fit, model, reference)
     decision = bind(decision, model)
     fit_rng, reference_rng, report_rng = rng.spawn(3)
+    if fit_seed is not None:
+        fit_rng, report_rng = np.random.default_rng(fit_seed).spawn(2)
     draws = draws_of(fit, decision, fit_rng)
     found = find_reference(reference, model, fit, deadline, reference_rng)
     never_safe = None
@@ -74,4 +85,5 @@ def evaluate_keeping(
         never_safe = f"Reweighting the fit's own draws shows no clear harm, but it can never show safety. {NEXT_STEP}"
     settled = settle(draws, decision, stand_in, deadline, reference_rng)
     report = assemble(fit, decision, settled, report_rng, never_safe)
-    return report, found if found is None or not found.can_extend else settled.reference
+    # Exact draws are cheap to make again, and the many that one close call needed would slow every later report.
+    return report, settled.reference if found and found.can_extend and found.method != "exact" else found

@@ -35,6 +35,8 @@ class Measured:
 
 def measure(settled: Settled, fit: Approximation | Draws, rng: np.random.Generator) -> Measured:
     """Measure the decision quantity of the worst unit, its loss, and the whole posterior."""
+    # These do not depend on the decision, so they draw first: one seed then gives them one value.
+    from_densities = densities(fit, settled.reference, rng)
     at = settled.judgement.worst
     finding, sides = settled.judgement.units[at], (settled.approx, settled.truth)
     approx, truth = problems = [side.problems[at] for side in sides]
@@ -45,13 +47,16 @@ def measure(settled: Settled, fit: Approximation | Draws, rng: np.random.Generat
         other = finding.rival if np.array_equal(action, best) else best
         values = [problem.losses(action) - problem.losses(other) for problem in problems]
     samples = [side.sample_of(v) for side, v in zip(sides, values, strict=True)]
-    losses = [side.sample_of(problem.losses(action)) for side, problem in zip(sides, problems, strict=True)]
+    losses, at_best = (
+        [side.sample_of(problem.losses(a)) for side, problem in zip(sides, problems, strict=True)]
+        for a in (action, best)
+    )
 
     level = truth.loss.tail_level if truth.quantity.ndim == 1 else None
     level = DEFAULT_LEVEL if level in (None, 0.5) else level
     if isinstance(truth.risk, CVaR):
-        worst = losses[1].values >= losses[1].quantile(truth.risk.level)
-        upper = np.average(samples[1].values[worst], weights=losses[1].weights[worst] + 1e-300) >= samples[1].mean
+        worst = at_best[1].values >= at_best[1].quantile(truth.risk.level)
+        upper = np.average(samples[1].values[worst], weights=at_best[1].weights[worst] + 1e-300) >= samples[1].mean
         level = max(truth.risk.level, 0.5) if upper else min(1 - truth.risk.level, 0.5)
     assert level is not None
     upper, depth = level >= 0.5, max(level, 1 - level)
@@ -60,11 +65,10 @@ def measure(settled: Settled, fit: Approximation | Draws, rng: np.random.Generat
     loss_level = truth.risk.level if isinstance(truth.risk, CVaR) else DEFAULT_LEVEL
     loss_gaps = tail_gaps(*losses, level=loss_level)
     metrics |= {f"loss_{name}": gap for name, gap in loss_gaps.items()}
-    metrics |= _joint(settled, rng) | densities(fit, settled.reference, rng)
+    metrics |= _joint(settled, rng) | from_densities
 
     bounds = mean_bounds(approx, truth, action, best, metrics, finding.regret.value)
     if isinstance(truth.risk, CVaR) and not truth.constraints:
-        at_best = [side.sample_of(problem.losses(best)) for side, problem in zip(sides, problems, strict=True)]
         gaps = loss_gaps["cvar_gap"], tail_gaps(*at_best, level=loss_level)["cvar_gap"]
         bounds["tail_gap"] = cvar_bound(*gaps, finding.regret.value)
     return Measured(metrics, bounds, samples, ("upper" if upper else "lower", depth))
@@ -93,13 +97,12 @@ def densities(fit: Approximation | Draws, reference: Reference | None, rng: np.r
     count = int(np.clip(_ROW_EVALUATIONS // (getattr(model, "n_rows", None) or 1), 200, 4000))
     z = density.sample(count, rng)
     at_approx = Sample.of(model.logp(z) - density.log_prob(z))
-    if reference is None or reference.model not in (model, None):
-        return density_metrics(at_approx, None, None)
-    if not set(model.parameter_names) <= set(reference.draws):
+    if reference is None or not set(model.parameter_names) <= set(reference.draws):
         return density_metrics(at_approx, None, None)
     kept, common = align(reference.draws.thinned(count, model.parameter_names), model.to_draws(z[:2]))
     if len(common) < len(kept) or not np.isfinite(z := model.unconstrain(kept)).all():
         return density_metrics(at_approx, None, None)
     ratios = model.logp(z) - density.log_prob(z)
     at_reference = Sample.of(np.nan_to_num(ratios, neginf=0, posinf=0), kept).with_values(ratios)
-    return density_metrics(at_approx, at_reference, reference.log_evidence)
+    # Another model of the same posterior may leave out other constants.
+    return density_metrics(at_approx, at_reference, reference.log_evidence if reference.model is model else None)

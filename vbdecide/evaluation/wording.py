@@ -30,6 +30,9 @@ _REPAIRS = {
     "dependence": ("the correlations", "try a full-rank or low-rank fit"),
     "shape": ("the skew and tails", "try a Student t or mixture family, or importance weighting"),
 }
+# These have a full covariance already, so more of that cannot be their repair.
+_CORRELATED = ("fullrank", "student_t", "mixture", "laplace", "linear_response", "pathfinder")
+_FURTHER = "run the fit to convergence, or let vb.recommend try more flexible ones"
 _WIDTH = 110
 
 
@@ -122,6 +125,8 @@ def _cause(report: "Report") -> list[str]:
     ]
     if report.driver:
         (what, how), left = _REPAIRS[report.driver], max(report.repairs[report.driver], 0)
+        if any(name in (report.approximation["method"] or "") for name in _CORRELATED):
+            how = _FURTHER
         lines.append(f"Repairing {what} alone would leave a cost of {left:.3g}: {how}.")
     if hurting := [part for part, left in report.repairs.items() if left > (1.25 + 2 * least) * regret]:
         part = max(hurting, key=report.repairs.__getitem__)
