@@ -52,7 +52,7 @@ def gold(seeds: int = 5) -> None:
 
 
 def trap_verdicts(seeds: int = 10) -> None:
-    """A mean-field or a full-rank fit in turn, and decisions about the first two coordinates that share one first reference."""
+    """Mean-field and full-rank fits in turn; their decisions, on two coordinates, share one first reference."""
     for name, make in TRAPS.items():
         trap, tally, methods = make(), Counter[str](), set()
         truth = trap.gold()["x"]

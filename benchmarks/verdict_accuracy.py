@@ -120,10 +120,8 @@ def main() -> None:
             f"{alarms.sum()} ({alarms.mean():.1%}), undetermined {(table[rule] == 'undetermined').mean():.1%}"
         )
     print(pd.crosstab(table["model"], [table["method"], table["verdict"]]).to_string())
-    near = table["harm"].between(0.025, 0.1)
-    print(
-        f"Undetermined with regret within a factor of 2 of the tolerance: {(near & (table['verdict'] == 'undetermined')).sum()}"
-    )
+    near = table["harm"].between(0.025, 0.1) & (table["verdict"] == "undetermined")
+    print(f"Undetermined with regret within a factor of 2 of the tolerance: {near.sum()}")
     wrong = table[table["verdict"] == np.where(harmful, "safe", "affected")]
     print("Contradicted by the gold draws:", wrong.to_string() if len(wrong) else "none", sep="\n")
 

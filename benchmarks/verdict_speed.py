@@ -5,10 +5,12 @@
 Every run is a fresh process that loads its data. The peers' pipeline is the quickest variational fit plus the
 quickest NUTS, less the imports that the two share if they come from one library. A peer is stopped once it is
 slower than a rival, since only the quickest counts. ``nuts_only`` compares a NUTS reference with nutpie itself.
+Our times are means of two runs. Ours "after imports" follows a verdict on eight schools, which forces lazy imports.
 """
 
 import argparse
 import json
+import statistics
 import subprocess
 import sys
 import time
@@ -45,11 +47,12 @@ def child(who: str, name: str, rows: int, warm: bool) -> None:
         import_module(module)
     if who == "ours" and warm:
         verdict("eight_schools", rows)
+    peer = None if who == "ours" else import_module("benchmarks.peers").PEERS[who]
     began = time.perf_counter()
-    if who == "ours":
+    if peer is None:
         verdict(name, rows)
     else:
-        import_module("benchmarks.peers").PEERS[who](name, 0, rows)
+        peer(name, 0, rows)
     print(json.dumps(time.perf_counter() - began))
 
 
@@ -78,7 +81,7 @@ def quickest(peers: tuple[str, ...], name: str, rows: int) -> dict[str, tuple[fl
 
 def compare(name: str, rows: int) -> None:
     runs = [[timed("ours", name, rows, warm) for _ in range(2)] for warm in (False, True)]
-    ours, ours_warm = (min(run[i] for run in runs[i] if run) for i in (0, 1))
+    ours, ours_warm = (statistics.mean(run[i] for run in runs[i] if run) for i in (0, 1))
     fits, samplers = quickest(VARIATIONAL, name, rows), quickest(NUTS, name, rows)
     pipeline, pair = min(
         (fit[0] + sampler[IMPORTS[a] == IMPORTS[b]], f"{a} + {b}")

@@ -79,11 +79,12 @@ def test_more_parts_reach_it(name):
     assert np.abs(traps.quantile_errors(reference, trap.gold(50_000))).max() < 3.5
 
 
-def test_a_neck_that_no_part_covers_is_a_failure(monkeypatch):
-    """Walkers alone see about a tenth of what is missing here."""
-    monkeypatch.setattr(Slicer, "uncovered", lambda *_: [])
-    monkeypatch.setattr("vbdecide.references.importance.missed_mass", lambda *_: 0.0)
-    assert "funnel's neck" in importance(traps.funnel(5).model).diagnostics.failures[0]
+@pytest.mark.parametrize("covered", [False, True])
+def test_slices_tell_whether_a_neck_is_covered(monkeypatch, covered):
+    if not covered:
+        monkeypatch.setattr(Slicer, "uncovered", lambda *_: [])
+    slicer = importance(traps.funnel(5).model).sampler._slicer(Deadline())
+    assert (slicer.missed_mass(0.003, np.random.default_rng(0)) < 0.003) == covered
 
 
 def test_two_funnels_at_once_are_a_failure():

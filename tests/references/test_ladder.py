@@ -70,6 +70,12 @@ def test_a_reserve_at_one_in_a_thousand_is_settled_by_importance_sampling():
     assert (report.verdict, report.reference["method"]) == ("safe", "importance")
 
 
+def test_a_light_distant_mode_is_not_taken_for_a_heavy_tail():
+    model = traps.mixture([0.987, 0.013], [[0, 0, 0], [60, 0, 0]]).model
+    report = vb.evaluate(vb.fit(model, "laplace", rng=0), vb.Decision(vb.losses.Quantile(0.9), of="x[0]"), rng=0)
+    assert report.verdict == "safe"
+
+
 @pytest.mark.parametrize("dim", [1, 3])
 def test_a_saved_reference_loads_and_extends(tmp_path, dim):
     saved, path = vb.reference(normal(dim), effective_size=500, rng=0), tmp_path / "any name.ref"

@@ -100,7 +100,10 @@ def _more(settled: Settled, decision: Decision, deadline: Deadline, rng: np.rand
         return None
     growth = 3.0 if diagnostics.failures else judgement.open[0].growth
     if np.isinf(growth):
-        return None
+        # Among few draws, those from a light, distant mode look like the start of a heavy tail.
+        if diagnostics.values.get("modes", 1) == 1 or diagnostics.effective_size >= 8 * FIRST_SIZE:
+            return None
+        growth = 8.0
     more_outcomes = settled.simulation is not None and settled.looks < len(_OUTCOMES) and not diagnostics.failures
     focus = _focus(settled, decision)
     size, most = diagnostics.effective_size, _most_size(settled, deadline, focus is not None)

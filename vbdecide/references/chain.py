@@ -1,6 +1,7 @@
 """Run NUTS chains with nutpie, in this process or on all cores."""
 
 import os
+import sys
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -15,10 +16,12 @@ from vbdecide.core.errors import FitError
 from vbdecide.core.runtime import progress
 from vbdecide.core.types import Array
 from vbdecide.models.base import BaseModel
-from vbdecide.references.deadline import Deadline
+from vbdecide.references.deadline import Deadline, OutOfTime
 from vbdecide.references.probing import NUMERICAL_ERRORS
 
 _POLL_SECONDS = 0.1
+# Importing nutpie cannot be cut short, so it is not begun with less time than this.
+_IMPORT_SECONDS = 3.0
 # Starting a worker and importing nutpie in it takes a few seconds.
 _WORTH_WORKERS_SECONDS = 6.0
 _FEWEST_STEPS = 5
@@ -59,6 +62,8 @@ def run_chains(model: BaseModel, plans: Sequence[ChainPlan], deadline: Deadline)
     """
     import joblib
 
+    if "nutpie" not in sys.modules and deadline.left < _IMPORT_SECONDS:
+        raise OutOfTime
     began = time.thread_time()
     model.logp_and_grad(plans[0].start[None])
     seconds = (time.thread_time() - began) * _FEWEST_STEPS * (plans[0].tune + plans[0].draws)

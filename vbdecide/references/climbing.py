@@ -20,6 +20,7 @@ _MOST_STEPS = 80
 _CAPTURE_RADIUS = 2.0
 
 
+@np.errstate(all="ignore")
 def captured(peaks: Sequence[Peak], z: Array, logp: Array, gradient: Array) -> Array:
     """Whether each point is on its way to one of the known peaks."""
     result = np.zeros(len(z), dtype=bool)

@@ -117,6 +117,7 @@ class _Search:
         bump = (values[:, 1:] > values[:, :-1]) & (values[:, 1:] >= later)
         return points[:, 1:][bump][np.argsort(-values[:, 1:][bump])[: 2 * MOST_MODES]]
 
+    @np.errstate(all="ignore")
     def _on_known_hill(self, z: Array, logp: float) -> bool:
         """Whether no valley parts the point from one of the nearest peaks that are as high."""
         higher = [peak for peak in self.peaks if peak.logp > logp - 1]

@@ -22,7 +22,7 @@ from vbdecide.references.survey import Survey
 _CHAINS = 4
 _MOST_CHAINS = 8
 _FIRST_TUNE, _LATER_TUNE = 300, 100
-_FEWEST_DRAWS, _MOST_FIRST_DRAWS = 300, 1250
+_MOST_FIRST_DRAWS = 1250
 _ACCEPT, _CAREFUL_ACCEPT = 0.8, 0.95
 # Beyond this a dense preconditioner costs more for each step than most densities do.
 _DENSE_LIMIT = 300
@@ -87,7 +87,7 @@ class NutsSampler:
         return reference
 
     def _run(self, starts: Array, tune: int, total: float, rng: np.random.Generator, deadline: Deadline) -> list[Chain]:
-        draws = max(_FEWEST_DRAWS, math.ceil(total / len(starts)))
+        draws = max(tune, math.ceil(total / len(starts)))
         plans = [
             ChainPlan(self.guide, start, int(rng.integers(2**32)), tune, draws, self.target_accept, f"NUTS chain {i}")
             for i, start in enumerate(starts, 1)
