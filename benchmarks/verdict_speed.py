@@ -115,7 +115,8 @@ def nuts_only(rows: int) -> None:
     theirs, own = middle - began, time.perf_counter() - middle
     print(
         f"nuts_only (radon as a plain density): {own:.1f} s for {ours:,.0f} effective draws against nutpie's "
-        f"{theirs:.1f} s for {size:,.0f}: {own / theirs:.2f} times its time"
+        f"{theirs:.1f} s for {size:,.0f}: {own / theirs:.2f} times its time, "
+        f"{own / ours / (theirs / size):.2f} for each effective draw"
     )
 
 
