@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 import pytest
-from scipy import special
+from scipy import special, stats
 
 import vbdecide as vb
 from vbdecide.approximators import BlockMeanField, ForwardKL, ImportanceWeighted, LowRank, Minibatch, Variational
@@ -118,3 +118,15 @@ def test_a_plain_density_through_every_constraint():
     assert q.convergence.converged
     assert (values.mean(axis=0) - np.r_[counts / 100, centres, 4]) / sd == pytest.approx(0, abs=0.03)
     assert values.std(axis=0) == pytest.approx(sd, rel=0.03)
+
+
+def test_a_support_that_depends_on_the_data_ends_the_fit_early_and_loudly():
+    y = stats.genextreme.rvs(-0.15, 10, 2, size=30, random_state=2)[:, None]
+
+    def log_density(p):
+        return stats.genextreme.logpdf(y, -p["shape"], p["location"], p["scale"]).sum(axis=0) - p["shape"] ** 2 / 0.18
+
+    params = {"location": vb.real(), "scale": vb.positive(), "shape": vb.real()}
+    model = vb.Model(log_density, params, vectorized=True, init={"location": 10, "scale": 3, "shape": 0.1})
+    with pytest.warns(vb.ConvergenceWarning, match="NaN or infinite"):
+        assert vb.fit(model, rng=0).convergence.draws < 10_000

@@ -193,6 +193,11 @@ def test_a_point_mass_is_not_taken_for_copied_draws(limits):
     assert (report.verdict, report.reference["effective_size"] > 3000) == ("affected", True)
 
 
+def test_a_small_distant_mode_is_not_taken_for_an_infinite_evpi():
+    reference = {"x": normal(2)["x"] + 100 * (np.arange(4000) % 97 == 0)}
+    assert judge(normal(1, 8), L.Squared(), reference).verdict == "affected"
+
+
 def test_tied_actions_cost_nothing():
     report = judge(normal(1), lambda x, a: (x > 0) * 1.0 + (a == "worse"), normal(2), actions=["one", "two", "worse"])
     assert (report.verdict, report.action, report.best_action) == ("safe", "one", "one")

@@ -27,6 +27,7 @@ _MOST_DRAWS = 2**18
 _MATCHED_DIMENSIONS = 500
 _SUPPORT_DRAWS = 4000
 _SUPPORT_ADVICE = "declare each parameter's support (vb.positive, vb.interval, ...)"
+_WALLED = f"The fit reaches values where the log density is NaN or infinite; {_SUPPORT_ADVICE}."
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,12 +109,11 @@ def optimise(
     first_reach = np.maximum(_reach(q), 1)
     trace: list[float] = []
     moved = np.inf
-    evaluations, settled_draws, stalls, error, walled = 0, 0, 0, None, False
+    evaluations, settled_draws, stalls, overreaches, error, walled = 0, 0, 0, 0, None, False
 
     def ended(converged: bool, message: str) -> tuple[Density, Convergence]:
         if walled and not np.isfinite(geometry.log_densities(model, q.sample(_SUPPORT_DRAWS, rng))).all():
-            converged = False
-            message = f"The fit reaches values where the log density is NaN or infinite; {_SUPPORT_ADVICE}."
+            converged, message = False, _WALLED
         return q, Convergence(converged, message, evaluations, tuple(trace), n, error)
 
     with progress(f"Fitting {family.name}", unit="step") as bar:
@@ -135,6 +135,9 @@ def optimise(
             evaluations += ascent.evaluations
             walled |= ascent.value == -np.inf or (moving and ascent.walls > 0 and ascent.slope > 3 * tolerance)
             if ascent.value == -np.inf:
+                # More draws of a settled fit only reach further past the edge of the support.
+                if (overreaches := overreaches + bool(settled_draws)) == 2:
+                    return ended(False, _WALLED)
                 q, settled_draws = stretched(q, 0.3), 0
                 if not trace and round_number > 20:
                     raise FitError(f"The log density is NaN or infinite all around the start; {_SUPPORT_ADVICE}.")

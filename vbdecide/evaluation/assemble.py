@@ -166,7 +166,7 @@ def _verdict(
 ) -> tuple[Verdict, str | None]:
     late = ["The time budget ran out."] if settled.out_of_time and settled.reference.can_extend else []
     if failures := settled.reference.diagnostics.failures:
-        return "undetermined", " ".join([*failures, *late])
+        return "undetermined", " ".join([*failures, *([] if "max_seconds" in failures[0] else late)])
     if never_safe and verdict != "affected":
         return "undetermined", never_safe
     if verdict != "undetermined":

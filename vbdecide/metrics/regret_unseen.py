@@ -160,6 +160,10 @@ def _dominated(terms: Array, tail_factor: float = 1.0) -> bool:
     positive = terms[terms > 0]
     if len(positive) < 100 or positive.max() < 0.02 * positive.sum():
         return False
+    # A distant mode ends in a cluster. A tail with no mean has its ten largest this close once in 3,000 times.
+    largest = np.unique(positive)[-10:]
+    if len(largest) == 10 and largest[-1] < 1.7 * largest[0]:
+        return False
     return tail_shape(positive, tail_factor) > HEAVY_SHAPE
 
 
