@@ -1,6 +1,8 @@
 """The command line: arguments in, report out."""
 
 import argparse
+import atexit
+import gc
 import os
 import sys
 from collections.abc import Sequence
@@ -60,6 +62,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     # POT imports every array library it finds, which costs seconds, and this process needs none of them.
     for library in ("PYTORCH", "JAX", "CUPY", "TENSORFLOW"):
         os.environ.setdefault(f"POT_BACKEND_DISABLE_{library}", "1")
+    # Most of a short run is imports, whose many lasting objects the collector would scan again and again.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
     try:
         options = _parser().parse_args(arguments)
         return int(options.run(options))
