@@ -3,6 +3,7 @@
 import numpy as np
 
 from vbdecide.approximators.noise import matched_normals
+from vbdecide.core.batches import batches
 from vbdecide.core.types import Array
 from vbdecide.models.latent import LatentModel
 
@@ -22,8 +23,7 @@ def _elbos(
     """Each datum's ELBO on fixed draws, up to a constant, and if asked its gradients in means and log sds."""
     values, in_means, in_log_sds = np.log(sds).sum(axis=1), np.zeros(means.shape), np.ones(means.shape)
     block = max(1, _CELLS // (len(noise) * rows.shape[1]))
-    for start in range(0, len(rows), block):
-        part = slice(start, start + block)
+    for part in batches(len(rows), block):
         moves = sds[part, None] * noise
         joint, slope = model.log_joint(rows[part, None], means[part, None] + moves, gradient=gradient)
         values[part] += joint.mean(axis=1)

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 
 from vbdecide.approximators.amortised import Encoder, kl_from_prior
+from vbdecide.core.densities import LOG_ROOT_TWO_PI
 from vbdecide.core.errors import FitError, InputError, check_count, check_positive
 from vbdecide.core.runtime import progress
 from vbdecide.core.types import Array, Seed
 from vbdecide.models.latent import LatentModel, data_matrix
 from vbdecide.models.networks import Network
-from vbdecide.models.priors import LOG_ROOT_TWO_PI
 
 _BATCH = 64
 _RATE = 0.01

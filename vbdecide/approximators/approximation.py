@@ -11,13 +11,13 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from vbdecide.approximators.curvature import log_densities
 from vbdecide.approximators.noise import matched_normals
 from vbdecide.core.densities import Density, Gaussian
 from vbdecide.core.draws import Draws, Source
 from vbdecide.core.errors import ConvergenceWarning, InputError, check_count, unknown
 from vbdecide.core.types import Array, Seed
 from vbdecide.models.base import BaseModel
+from vbdecide.models.chunked import log_densities
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from scipy import linalg, special
 from vbdecide.approximators.approximation import Convergence, DensityApproximation
 from vbdecide.approximators.cavi_factors import GaussianWithScale, MixtureFactors, ScaleFactor
 from vbdecide.approximators.cavi_hierarchy import hierarchy_sweeps
-from vbdecide.core.densities import Density, Gaussian
+from vbdecide.core.densities import LOG_ROOT_TWO_PI, Density, Gaussian
 from vbdecide.core.errors import InputError
 from vbdecide.core.runtime import progress
 from vbdecide.core.types import Seed
@@ -19,7 +19,7 @@ from vbdecide.models.clustering import BayesianMixture
 from vbdecide.models.conjugate import ConjugateRegression, NormalInverseGamma
 from vbdecide.models.gaussians import GaussianTarget
 from vbdecide.models.hierarchy import NormalHierarchy
-from vbdecide.models.priors import LOG_ROOT_TWO_PI, InverseGammaVariance
+from vbdecide.models.priors import InverseGammaVariance
 
 Sweeps = Iterator[tuple[float, Density]]
 
@@ -76,7 +76,7 @@ def _climb(sweeps: Sweeps, most: int) -> tuple[Density, Convergence]:
 
 def _gaussian_sweeps(target: Gaussian, log_evidence: float) -> Sweeps:
     """Sweeps from zero, which close the gap at the rate of the squared correlations, then all means at once."""
-    whitener = linalg.solve_triangular(target.scale, np.eye(target.dim), lower=True)
+    whitener = target.inverse_scale
     precision = whitener.T @ whitener
     sd, upper = np.diag(precision) ** -0.5, np.triu(precision, 1)
     optimum = float(log_evidence + np.log(sd).sum() - target.log_det)

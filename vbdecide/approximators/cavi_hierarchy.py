@@ -9,11 +9,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from vbdecide.approximators.cavi_factors import GaussianWithScale, ScaleFactor
-from vbdecide.core.densities import Gaussian
+from vbdecide.core.densities import LOG_ROOT_TWO_PI, Gaussian
 from vbdecide.core.errors import FitError
 from vbdecide.core.types import Array
 from vbdecide.models.hierarchy import NormalHierarchy
-from vbdecide.models.priors import LOG_ROOT_TWO_PI
 
 # The ELBO, the factors, and the logs of the moments of tau that the next sweep needs.
 Sweep = tuple[float, GaussianWithScale, Array]

@@ -9,9 +9,9 @@ from scipy import linalg
 
 from vbdecide.core.types import Array
 from vbdecide.models.base import BaseModel
+from vbdecide.models.chunked import chunks
 
 DENSE_LIMIT = 3000
-_CHUNK_CELLS = 2**19
 _STEP = 0.01
 
 
@@ -33,25 +33,6 @@ def widths(basis: Array) -> Array:
 def dense(basis: Array) -> Array:
     """A basis as a matrix."""
     return np.diag(basis) if basis.ndim == 1 else basis
-
-
-def chunks(n: int, dim: int) -> list[slice]:
-    """Ranges of rows that are small enough to hand to a model at once."""
-    size = int(np.clip(_CHUNK_CELLS // dim, 1, 2048))
-    return [slice(first, min(first + size, n)) for first in range(0, n, size)]
-
-
-def log_densities(model: BaseModel, z: Array) -> Array:
-    """``model.logp`` of any number of rows."""
-    return np.concatenate([model.logp(z[rows]) for rows in chunks(*z.shape)])
-
-
-def log_densities_and_gradients(model: BaseModel, z: Array) -> tuple[Array, Array]:
-    """``model.logp_and_grad`` of any number of rows."""
-    values, gradients = np.empty(len(z)), np.empty(z.shape)
-    for rows in chunks(*z.shape):
-        values[rows], gradients[rows] = model.logp_and_grad(z[rows])
-    return values, gradients
 
 
 def _axes(basis: Array, rows: slice) -> Array:

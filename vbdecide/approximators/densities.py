@@ -7,7 +7,7 @@ import numpy as np
 from scipy import special
 
 from vbdecide.approximators.curvature import dense, widths
-from vbdecide.core.densities import Density, Gaussian, Mixture, StudentT
+from vbdecide.core.densities import LOG_ROOT_TWO_PI, Density, Gaussian, Mixture, StudentT
 from vbdecide.core.errors import InputError
 from vbdecide.core.noise import uniforms
 from vbdecide.core.types import Array
@@ -65,7 +65,7 @@ class LowRankGaussian(Density):
         scaled = (z - self.mean) / self.diagonal
         white = scaled - (scaled @ directions * (1 - variances**-0.5)) @ directions.T
         log_det = np.log(self.diagonal).sum() + np.log(variances).sum() / 2
-        return np.asarray(-0.5 * (np.sum(white**2, axis=1) + self.dim * np.log(2 * np.pi)) - log_det)
+        return np.asarray(-0.5 * np.sum(white**2, axis=1) - self.dim * LOG_ROOT_TWO_PI - log_det)
 
 
 @dataclass(frozen=True, eq=False)

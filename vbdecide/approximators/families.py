@@ -43,13 +43,9 @@ class Family(ABC):
         """Coordinates around ``member``. ``basis`` whitens the posterior; None asks for the member's own scale."""
 
 
-def _inverse_scale(gaussian: Gaussian) -> Array:
-    return np.asarray(linalg.solve_triangular(dense(gaussian.scale), np.eye(gaussian.dim), lower=True))
-
-
 def conditional_sds(gaussian: Gaussian) -> Array:
     """The sd of each coordinate given the others, which is what mean-field finds for a Gaussian."""
-    return gaussian.scale if gaussian.scale.ndim == 1 else 1 / np.linalg.norm(_inverse_scale(gaussian), axis=0)
+    return gaussian.scale if gaussian.scale.ndim == 1 else 1 / np.linalg.norm(gaussian.inverse_scale, axis=0)
 
 
 def _full(guess: Density) -> Gaussian:
@@ -134,7 +130,7 @@ class BlockMeanField(Family):
 
     def nearest(self, model: BaseModel, guess: Density, rng: np.random.Generator) -> Gaussian:
         labels, gaussian = self._labels(model), as_gaussian(guess)
-        inverse, scale = _inverse_scale(gaussian), np.zeros((model.dim, model.dim))
+        inverse, scale = gaussian.inverse_scale, np.zeros((model.dim, model.dim))
         for label in np.unique(labels):
             block = np.flatnonzero(labels == label)
             scale[np.ix_(block, block)] = cholesky_of(linalg.inv(cholesky_of(inverse[:, block].T)).T)

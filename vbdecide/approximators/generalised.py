@@ -7,18 +7,19 @@ from typing import Any
 import numpy as np
 
 from vbdecide.approximators.approximation import Approximation, model_and_density
-from vbdecide.approximators.curvature import chunks
 from vbdecide.approximators.families import StudentT
 from vbdecide.approximators.gradients import heavy_tailed
 from vbdecide.approximators.objectives import Objective, ReverseKL
 from vbdecide.approximators.variational import Variational
 from vbdecide.approximators.weighting import log_ratios
+from vbdecide.core.batches import batches
 from vbdecide.core.densities import Mixture
 from vbdecide.core.errors import InputError, check_finite, check_level, check_positive
 from vbdecide.core.estimate import Estimate
 from vbdecide.core.sample import Sample
 from vbdecide.core.types import Array, Seed, Values
 from vbdecide.models.base import BaseModel
+from vbdecide.models.chunked import chunks
 from vbdecide.models.differences import numerical_gradient
 
 _DRAWS = 4000
@@ -84,7 +85,7 @@ class GibbsPosterior(_OnParameters):
 
     def logp(self, z: Array) -> Array:
         with np.errstate(all="ignore"):
-            total = np.concatenate([self.losses(z[first : first + 256]).sum(axis=1) for first in range(0, len(z), 256)])
+            total = np.concatenate([self.losses(z[rows]).sum(axis=1) for rows in batches(len(z), 256)])
             return np.asarray(np.fmax(self.prior.logp(z) - self.objective.learning_rate * total, -np.inf))
 
 

@@ -9,13 +9,13 @@ from scipy import special
 
 from vbdecide.approximators.ascent import Surface
 from vbdecide.approximators.charts import Chart
-from vbdecide.approximators.curvature import log_densities, log_densities_and_gradients
 from vbdecide.approximators.densities import as_gaussian, stretched
 from vbdecide.approximators.objectives import Objective, ReverseKL
 from vbdecide.core.densities import Density, Mixture, StudentT
 from vbdecide.core.errors import InputError, check_count
 from vbdecide.core.types import Array
 from vbdecide.models.base import BaseModel
+from vbdecide.models.chunked import log_densities, log_densities_and_gradients
 
 # Fixed draws speak for a fit only while its weights on them keep this share of their effective size.
 _TRUSTED_SHARE = 0.25

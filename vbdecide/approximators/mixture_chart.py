@@ -6,11 +6,11 @@ import numpy as np
 from scipy import special
 
 from vbdecide.approximators.charts import Chart
-from vbdecide.approximators.curvature import log_densities
 from vbdecide.approximators.noise import matched_normals
 from vbdecide.core.densities import Gaussian, Mixture
 from vbdecide.core.types import Array
 from vbdecide.models.base import BaseModel
+from vbdecide.models.chunked import log_densities
 
 
 def halves(model: BaseModel, q: Mixture, whole: Gaussian, rng: np.random.Generator) -> tuple[Gaussian, Gaussian]:

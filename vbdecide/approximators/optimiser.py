@@ -17,6 +17,7 @@ from vbdecide.core.errors import FitError
 from vbdecide.core.runtime import progress
 from vbdecide.core.types import Array
 from vbdecide.models.base import BaseModel
+from vbdecide.models.chunked import log_densities
 
 _MOST_ROUNDS = 60
 _ITERATIONS = 60
@@ -112,7 +113,7 @@ def optimise(
     evaluations, settled_draws, stalls, overreaches, error, walled = 0, 0, 0, 0, None, False
 
     def ended(converged: bool, message: str) -> tuple[Density, Convergence]:
-        if walled and not np.isfinite(geometry.log_densities(model, q.sample(_SUPPORT_DRAWS, rng))).all():
+        if walled and not np.isfinite(log_densities(model, q.sample(_SUPPORT_DRAWS, rng))).all():
             converged, message = False, _WALLED
         return q, Convergence(converged, message, evaluations, tuple(trace), n, error)
 

@@ -6,7 +6,6 @@ import numpy as np
 from scipy import special
 
 from vbdecide.approximators.approximation import Approximation, Convergence, Method, announced, model_and_density
-from vbdecide.approximators.curvature import chunks
 from vbdecide.core.densities import Density
 from vbdecide.core.draws import Draws, Source
 from vbdecide.core.errors import FitError, check_count
@@ -15,6 +14,7 @@ from vbdecide.core.pareto import KHAT_LIMIT, smooth_log_weights
 from vbdecide.core.sample import Sample
 from vbdecide.core.types import Array, Seed
 from vbdecide.models.base import BaseModel
+from vbdecide.models.chunked import chunks
 
 _PILOT = 4000
 

@@ -9,6 +9,8 @@ from scipy import linalg, special
 from vbdecide.core.noise import uniforms
 from vbdecide.core.types import Array
 
+LOG_ROOT_TWO_PI = 0.5 * float(np.log(2 * np.pi))
+
 
 class Density(ABC):
     """A distribution on real vectors of length ``dim`` that can draw and give its log density."""
@@ -42,6 +44,12 @@ class _Elliptical(Density):
     def log_det(self) -> float:
         """The log determinant of ``scale``."""
         return float(np.log(np.abs(self.scale if self.scale.ndim == 1 else np.diag(self.scale))).sum())
+
+    @property
+    def inverse_scale(self) -> Array:
+        """The inverse of ``scale``, always as a matrix."""
+        matrix = np.diag(self.scale) if self.scale.ndim == 1 else self.scale
+        return np.asarray(linalg.solve_triangular(matrix, np.eye(self.dim), lower=True))
 
     def push(self, noise: Array) -> Array:
         """Map standardised rows to draws."""

@@ -13,7 +13,7 @@ from vbdecide.approximators.approximation import Approximation
 from vbdecide.core.draws import Draws, Source
 from vbdecide.core.errors import InputError, check_count, unknown
 from vbdecide.core.types import Array, Seed, Values
-from vbdecide.models.base import BaseModel
+from vbdecide.models.base import BaseModel, parameter_draws
 
 Shapes = Mapping[str, tuple[int, ...]]
 
@@ -95,14 +95,4 @@ class ForeignModel(BaseModel):
 
     def parameter_values(self, values: Values) -> dict[str, Array]:
         """The parameters among ``values``, checked against the model's shapes."""
-        chosen = {}
-        for name in self.parameter_names:
-            if name not in values:
-                raise InputError(f"The model's parameter {name!r} is not among the draws; include every parameter.")
-            chosen[name] = np.asarray(values[name], dtype=float)
-            if chosen[name].shape[1:] != self.shapes[name]:
-                raise InputError(
-                    f"Parameter {name!r} has shape {chosen[name].shape[1:]} in the draws and {self.shapes[name]} "
-                    "in the model; pass draws of this model, with the draws on the first axis."
-                )
-        return chosen
+        return {name: parameter_draws(values, name, self.shapes[name]) for name in self.parameter_names}

@@ -11,6 +11,7 @@ from vbdecide.core.types import Array, Values
 from vbdecide.interop.distributions import gaussian
 from vbdecide.interop.foreign import ForeignModel, Shapes, is_a, unflatten
 from vbdecide.interop.funnel import Rescaled, RescaledDensity
+from vbdecide.models.chunked import log_densities, log_densities_and_gradients
 
 # Each draw takes a number for each row of data.
 _BATCH = 256
@@ -57,13 +58,12 @@ class MixedModel(ForeignModel):
 
     @np.errstate(all="ignore")
     def logp(self, z: Array) -> Array:
-        return np.concatenate([self._evaluate(rows)[0] for rows in _batches(z)])
+        return log_densities(self, z, _BATCH) if len(z) > _BATCH else self._evaluate(z)[0]
 
     @np.errstate(all="ignore")
     def logp_and_grad(self, z: Array) -> tuple[Array, Array]:
         if len(z) > _BATCH:
-            densities, grads = zip(*map(self.logp_and_grad, _batches(z)), strict=True)
-            return np.concatenate(densities), np.concatenate(grads)
+            return log_densities_and_gradients(self, z, _BATCH)
         density, predictor, sd, standard = self._evaluate(z)
         residuals = self._y[:, None] - (special.expit(predictor) if self._binomial else np.exp(predictor))
         grad = self._transposed @ residuals - (standard / sd).T
@@ -76,10 +76,6 @@ class MixedModel(ForeignModel):
 
     def unconstrain(self, values: Values) -> Array:
         return np.column_stack(list(self.parameter_values(values).values()))
-
-
-def _batches(z: Array) -> list[Array]:
-    return np.split(z, range(_BATCH, len(z), _BATCH))
 
 
 def from_mixed_model(model: Any) -> Rescaled:

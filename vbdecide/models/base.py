@@ -22,6 +22,19 @@ class ExactPosterior:
     description: str
 
 
+def parameter_draws(values: Values, name: str, shape: tuple[int, ...], *, any_layout: bool = False) -> Array:
+    """The draws of one parameter as floats; ``any_layout`` accepts every shape with the right number of elements."""
+    if name not in values:
+        raise InputError(f"The model's parameter {name!r} is not among the draws; include every parameter.")
+    value = np.asarray(values[name], dtype=float)
+    if not (value.ndim and value[:1].size == np.prod(shape) if any_layout else value.shape[1:] == shape):
+        raise InputError(
+            f"Parameter {name!r} has shape {value.shape[1:]} in the draws and {shape} in the model; "
+            "pass draws of this model, with the draws on the first axis."
+        )
+    return value
+
+
 class BaseModel(ABC):
     """A posterior up to a constant. Throughout, ``z`` is unconstrained with shape (n, dim).
 

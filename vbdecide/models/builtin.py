@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from vbdecide.core.batches import batches
 from vbdecide.core.errors import InputError, check_count
 from vbdecide.core.types import Array, Values
 from vbdecide.models.constraints import Constraint
@@ -46,8 +47,7 @@ class BuiltinModel(Model):
                 value = self._evaluate(z[0], None if grad is None else grad[0])
                 return np.array([value if value < np.inf else -np.inf])
             values, block = np.empty(len(z)), self._block
-            for start in range(0, len(z), block):
-                part = slice(start, start + block)
+            for part in batches(len(z), block):
                 values[part] = self._evaluate(np.ascontiguousarray(z[part].T), None if grad is None else grad[part].T)
             return np.where(values < np.inf, values, -np.inf)
 

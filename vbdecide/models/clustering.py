@@ -4,11 +4,12 @@ from typing import Any
 
 import numpy as np
 
+from vbdecide.core.batches import batches
+from vbdecide.core.densities import LOG_ROOT_TWO_PI
 from vbdecide.core.errors import InputError, check_count, check_finite, check_positive
 from vbdecide.core.types import Array, Values
 from vbdecide.models.builtin import CACHE_CELLS, RowModel, covariance_factor, finite_array
 from vbdecide.models.constraints import CholeskyFactors, real, simplex
-from vbdecide.models.priors import LOG_ROOT_TWO_PI
 from vbdecide.models.wishart import DirichletNormalWishart, log_diagonal
 
 _SEEDING_ROUNDS = 20
@@ -70,8 +71,8 @@ class BayesianMixture(RowModel):
         value, grads = self.prior.log_density(values)
         value += self.log_jacobian(z)
         size = max(256, CACHE_CELLS // self.prior.mean.size)
-        for start in range(0, self.n_rows, size):
-            value += self._add_likelihood(values, self.data[start : start + size], None if grad is None else grads)
+        for rows in batches(self.n_rows, size):
+            value += self._add_likelihood(values, self.data[rows], None if grad is None else grads)
         if grad is not None:
             for name, at in self.slices.items():
                 part = self.params[name].pull_back(z[:, at], values[name].reshape(n, -1), grads[name].reshape(n, -1))

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import linalg, special
 
-from vbdecide.core.densities import Density, Gaussian
+from vbdecide.core.densities import LOG_ROOT_TWO_PI, Density, Gaussian
 from vbdecide.core.errors import InputError, check_positive
 from vbdecide.core.noise import uniforms
 from vbdecide.core.types import Array
@@ -16,7 +16,7 @@ from vbdecide.models.coefficients import CoefficientPriors, coefficient_priors
 from vbdecide.models.families import Normal
 from vbdecide.models.formulas import formula_design, matrix_design
 from vbdecide.models.likelihoods import NormalLikelihood
-from vbdecide.models.priors import LOG_ROOT_TWO_PI, InverseGammaVariance
+from vbdecide.models.priors import InverseGammaVariance
 from vbdecide.models.regression import Regression, Scale, own_name
 from vbdecide.models.rows import triangular_factor
 
@@ -143,7 +143,7 @@ def linear_regression(
         prior = coefficient_priors(design, rows, level, spread, {})
         prior = CoefficientPriors(prior.root * sd, prior.shift * sd, prior.df, prior.constant + p * np.log(sd))
     else:
-        root = linalg.solve_triangular(covariance_factor("prior_cov", prior_cov, p), np.eye(p), lower=True)
+        root = Gaussian(np.zeros(p), covariance_factor("prior_cov", prior_cov, p)).inverse_scale
         constant = np.log(np.diag(root)).sum() - p * LOG_ROOT_TWO_PI
         prior = CoefficientPriors(root, np.zeros(p), np.full(p, np.inf), constant)
     if prior_mean is not None:

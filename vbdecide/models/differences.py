@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from vbdecide.core.batches import batches
 from vbdecide.core.types import Array
 
 LogDensity = Callable[[Array], Array]
@@ -23,8 +24,7 @@ def _both_sides(logp: LogDensity, z: Array, rows: Array, columns: Array, steps: 
     """The density a step above and below ``z[rows]`` along ``columns``, in batches of bounded size."""
     sides = np.empty((2, len(rows)))
     size = max(1, _CELLS // max(z.shape[1], 1024))
-    for start in range(0, len(rows), size):
-        part = slice(start, start + size)
+    for part in batches(len(rows), size):
         points = np.stack([z[rows[part]]] * 2)
         points[:, np.arange(points.shape[1]), columns[part]] += [steps[part], -steps[part]]
         sides[:, part] = logp(points.reshape(-1, z.shape[1])).reshape(2, -1)

@@ -3,9 +3,8 @@
 from typing import Any
 
 import numpy as np
-from scipy import linalg
 
-from vbdecide.core.densities import Gaussian, Mixture
+from vbdecide.core.densities import LOG_ROOT_TWO_PI, Gaussian, Mixture
 from vbdecide.core.errors import InputError
 from vbdecide.core.types import Array
 from vbdecide.models.base import ExactPosterior
@@ -19,8 +18,8 @@ class GaussianTarget(BuiltinModel):
     def __init__(self, density: Gaussian) -> None:
         super().__init__({"theta": real(density.dim)})
         self.density = density
-        self._whitener = linalg.solve_triangular(density.scale, np.eye(self.dim), lower=True)
-        self._constant = -density.log_det - self.dim / 2 * np.log(2 * np.pi)
+        self._whitener = density.inverse_scale
+        self._constant = -density.log_det - self.dim * LOG_ROOT_TWO_PI
         self._start = density.mean
 
     def _evaluate(self, points: Array, grad: Array | None) -> Any:

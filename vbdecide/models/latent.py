@@ -5,14 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from vbdecide.core.densities import Gaussian
+from vbdecide.core.densities import LOG_ROOT_TWO_PI, Gaussian
 from vbdecide.core.errors import InputError, check_count, check_positive
 from vbdecide.core.types import Array
 from vbdecide.models.base import ExactPosterior
 from vbdecide.models.builtin import BuiltinModel, finite_array
 from vbdecide.models.constraints import real
 from vbdecide.models.networks import Network
-from vbdecide.models.priors import LOG_ROOT_TWO_PI
 
 
 @dataclass(frozen=True, eq=False)

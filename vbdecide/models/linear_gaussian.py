@@ -10,11 +10,12 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import linalg, special
 
-from vbdecide.core.densities import Density
+from vbdecide.core.batches import batches
+from vbdecide.core.densities import LOG_ROOT_TWO_PI, Density
 from vbdecide.core.noise import uniforms
 from vbdecide.core.types import Array
 from vbdecide.models.base import BaseModel, ExactPosterior
-from vbdecide.models.priors import LOG_ROOT_TWO_PI, ScalePrior
+from vbdecide.models.priors import ScalePrior
 from vbdecide.models.quadrature import ScaleGrid, tabulate
 from vbdecide.models.rows import triangular_factor
 
@@ -91,8 +92,8 @@ class LinearGaussian:
     def log_marginal(self, log_scales: Array) -> Array:
         """The log density of the data given rows of log ``sigma`` and log ``tau``."""
         values = []
-        for start in range(0, len(log_scales), self.block):
-            part = log_scales[start : start + self.block]
+        for batch in batches(len(log_scales), self.block):
+            part = log_scales[batch]
             pivots, solved, lower = self._factor(part)
             if lower is None:
                 # Squared residuals, unlike a difference of squares, stay accurate when the fit is nearly perfect.
@@ -144,8 +145,7 @@ class _Posterior(Density):
         if self.grid:
             log_scales[:, self.free] = self.grid.quantiles(levels[:, :k])
         z = np.empty((n, self.dim))
-        for start in range(0, n, self.system.block):
-            part = slice(start, start + self.system.block)
+        for part in batches(n, self.system.block):
             noise = levels[part, k:].T
             normals = special.ndtri(noise) if stratified else rng.standard_normal((self.dim - k, noise.shape[1]))
             z[part] = self.assemble(*self.system.draw(log_scales[part], normals), log_scales[part])

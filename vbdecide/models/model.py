@@ -7,7 +7,8 @@ import numpy as np
 
 from vbdecide.core.errors import InputError, unknown
 from vbdecide.core.types import Array, Values
-from vbdecide.models.base import BaseModel
+from vbdecide.models.base import BaseModel, parameter_draws
+from vbdecide.models.chunked import log_densities, log_densities_and_gradients
 from vbdecide.models.constraints import Constraint, Real
 from vbdecide.models.differences import first_wrong_slope, numerical_gradient
 from vbdecide.models.single import SinglePoint
@@ -111,14 +112,7 @@ class Model(BaseModel):
     def unconstrain(self, values: Values) -> Array:
         parts = []
         for name, support in self.params.items():
-            if name not in values:
-                raise InputError(f"The model's parameter {name!r} is not among the draws; include every parameter.")
-            value = np.asarray(values[name], dtype=float)
-            if value.ndim == 0 or value[:1].size != np.prod(support.shape):
-                raise InputError(
-                    f"Parameter {name!r} has shape {value.shape[1:]} in the draws and {support.shape} in the model; "
-                    "pass draws of this model, with the draws on the first axis."
-                )
+            value = parameter_draws(values, name, support.shape, any_layout=True)
             with np.errstate(all="ignore"):
                 parts.append(support.unconstrain(value.reshape(len(value), -1)))
         return np.hstack(parts)
@@ -186,16 +180,13 @@ class Model(BaseModel):
 
     def logp(self, z: Array) -> Array:
         if len(z) > _BATCH:
-            return np.concatenate([self.logp(z[i : i + _BATCH]) for i in range(0, len(z), _BATCH)])
+            return log_densities(self, z, _BATCH)
         with np.errstate(all="ignore"):
             return self._logp(z, self.parameters(z))
 
     def logp_and_grad(self, z: Array) -> tuple[Array, Array]:
         if len(z) > _BATCH:
-            densities, grads = zip(
-                *(self.logp_and_grad(z[i : i + _BATCH]) for i in range(0, len(z), _BATCH)), strict=True
-            )
-            return np.concatenate(densities), np.concatenate(grads)
+            return log_densities_and_gradients(self, z, _BATCH)
         with np.errstate(all="ignore"):
             single = self._single if len(z) == 1 and self._grad_checked else None
             if single and self.grad and (result := single.evaluate(self.log_density, self.grad, z[0])):

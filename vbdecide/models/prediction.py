@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from vbdecide.core.batches import batches
 from vbdecide.core.errors import InputError
 from vbdecide.core.noise import uniforms
 from vbdecide.core.types import Array, Values
@@ -50,8 +51,7 @@ class Predictor:
         scales = [np.reshape(draws[s], (n, 1)) if isinstance(s, str) else np.full((n, 1), s) for s in names]
         values, block = np.empty((n, len(self.rows))), max(1, CACHE_CELLS // len(self.rows))
         with np.errstate(all="ignore"):
-            for start in range(0, n, block):
-                part = slice(start, start + block)
+            for part in batches(n, block):
                 eta = self.rows.predictor(beta[part].T, [effect[part].T for effect in effects]).T
                 values[part] = function(eta, [scale[part] for scale in scales], self.rows.trials)
         return values

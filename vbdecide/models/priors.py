@@ -11,9 +11,8 @@ from typing import Any
 
 import numpy as np
 
+from vbdecide.core.densities import LOG_ROOT_TWO_PI
 from vbdecide.core.errors import InputError, check_finite, check_positive
-
-LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
 
 
 @dataclass(frozen=True)

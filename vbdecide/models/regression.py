@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from vbdecide.core.densities import LOG_ROOT_TWO_PI
 from vbdecide.core.types import Array, Values
 from vbdecide.models.base import ExactPosterior
 from vbdecide.models.builtin import RowModel, inner
@@ -17,7 +18,7 @@ from vbdecide.models.formulas import Design
 from vbdecide.models.likelihoods import NormalLikelihood, State, likelihood_of
 from vbdecide.models.linear_gaussian import LinearGaussian, gaussian_posterior
 from vbdecide.models.prediction import Predictor
-from vbdecide.models.priors import LOG_ROOT_TWO_PI, ScalePrior
+from vbdecide.models.priors import ScalePrior
 from vbdecide.models.rows import Rows, add_by_level
 from vbdecide.models.starting import rough_fit
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from vbdecide.core.batches import batches
 from vbdecide.core.types import Array
 
 
@@ -30,7 +31,7 @@ class Rows:
         if len(self.x) <= size:
             yield self
         else:
-            yield from (self[start : start + size] for start in range(0, len(self.x), size))
+            yield from (self[part] for part in batches(len(self.x), size))
 
     def predictor(self, beta: Array, effects: Iterable[Array]) -> Array:
         """The linear predictor: shape (rows,) for one draw, or (rows, n) if the arguments have n columns."""

@@ -6,9 +6,9 @@ from functools import cached_property
 import numpy as np
 from scipy import special
 
+from vbdecide.core.densities import LOG_ROOT_TWO_PI
 from vbdecide.core.noise import uniforms
 from vbdecide.core.types import Array, Values
-from vbdecide.models.priors import LOG_ROOT_TWO_PI
 
 
 @dataclass(frozen=True, eq=False)

@@ -19,7 +19,6 @@ from vbdecide.evaluation.pairing import pair
 from vbdecide.interop.objects import as_approximation
 from vbdecide.plots.canvas import GREY, PALE, REFERENCE, SINGLE, drawing, expect, keys, series, stroke
 from vbdecide.plots.marks import fold, label_axis, limits
-from vbdecide.references.reference import Reference
 
 _DRAWS = 2**15
 _MOST_POINTS = 4000
@@ -90,7 +89,7 @@ def contours(
 
 
 def _draws(fit: Any, rng: np.random.Generator) -> Draws:
-    found = fit.draws if isinstance(fit, Reference) else as_approximation(fit)
+    found = as_approximation(fit)
     return found if isinstance(found, Draws) else found.sample(_DRAWS, rng, stratified=True)
 
 

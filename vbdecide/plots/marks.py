@@ -11,10 +11,16 @@ from matplotlib.axis import Axis
 from matplotlib.ticker import FixedLocator, FuncFormatter, MaxNLocator
 
 from vbdecide.core.estimate import Estimate
+from vbdecide.core.types import Array
 from vbdecide.plots.canvas import GREY, PALE, dots, series
 
 LOSS_UNITS = "loss units"
 _MOST_DECADES = 6
+
+
+def _finite(values: Any) -> Array:
+    array = np.asarray(values, dtype=float)
+    return array[np.isfinite(array)]
 
 
 def fold(text: object, width: int, lines: int = 2) -> str:
@@ -45,8 +51,7 @@ def label_axis(axis: Axis, text: str, width: int = 34) -> None:
 
 def label_log_axis(panel: Axes, which: Literal["x", "y"], text: str, values: Any, small: float) -> None:
     """Label an axis, and make it logarithmic above about ``small`` and linear through zero below."""
-    finite = np.asarray(values, dtype=float)
-    finite = finite[np.isfinite(finite)]
+    finite = _finite(values)
     top = float(finite.max(initial=0))
     knee = 10.0 ** math.floor(math.log10(small if 0 < small < math.inf else top / 100 or 1))
     knee = max(knee, 10.0 ** (math.floor(math.log10(top or knee)) - _MOST_DECADES))
@@ -74,16 +79,14 @@ def whiskers(estimates: Sequence[Estimate], reach: float | None = None) -> Any:
     """The distances down and up to the ends of each interval. An open end runs ``reach``, or far out of view."""
     values, lows, highs = np.array([(e.value, e.low, e.high) for e in estimates]).T
     if reach is None:
-        ends = np.abs([values, lows, highs])
-        reach = 100 * float(ends[np.isfinite(ends)].max(initial=0)) or 1.0
+        reach = 100 * float(_finite(np.abs([values, lows, highs])).max(initial=0)) or 1.0
     with np.errstate(invalid="ignore"):
         return np.maximum(np.nan_to_num([values - lows, highs - values], posinf=reach, neginf=0), 0)
 
 
 def limits(values: Any, margin: float = 0.06) -> tuple[float, float]:
     """A view that holds every finite value."""
-    finite = np.asarray(values, dtype=float)
-    finite = finite[np.isfinite(finite)]
+    finite = _finite(values)
     low, high = (finite.min(), finite.max()) if finite.size else (0.0, 0.0)
     pad = margin * (high - low) or max(1.0, 1e-9 * abs(low))
     return float(low - pad), float(high + pad)
