@@ -59,7 +59,9 @@ class WeightedApproximation(Approximation):
 def _weighted(approximation: Approximation, rng: np.random.Generator) -> WeightedApproximation:
     model, density = model_and_density(approximation, "Importance weighting")
     log_weights, khat = _smoothed(log_ratios(model, density, _PILOT, rng))
-    advice = "" if khat <= KHAT_LIMIT else f", above {KHAT_LIMIT}; weight a wider fit, such as 'student_t'"
+    widest = "student_t" in approximation.method
+    remedy = "reparameterise the model, or use vb.reference" if widest else "weight a wider fit, such as 'student_t'"
+    advice = "" if khat <= KHAT_LIMIT else f", above {KHAT_LIMIT}; {remedy}"
     return WeightedApproximation(
         method=f"{approximation.method} + importance weights",
         model=model,
