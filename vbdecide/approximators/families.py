@@ -42,6 +42,10 @@ class Family(ABC):
     def chart(self, model: BaseModel, member: Any, basis: Array | None) -> Chart:
         """Coordinates around ``member``. ``basis`` whitens the posterior; None asks for the member's own scale."""
 
+    def unsplit(self, guess: Density) -> "Family":
+        """The family to fit first, with no more components than ``guess`` has; this one unless it is a mixture."""
+        return self
+
 
 def conditional_sds(gaussian: Gaussian) -> Array:
     """The sd of each coordinate given the others, which is what mean-field finds for a Gaussian."""
@@ -242,7 +246,7 @@ class GaussianMixture(Family):
         return densities.Mixture(np.array(weights) / sum(weights), tuple(parts))
 
     def unsplit(self, guess: Density) -> Family:
-        """The family with no more components than ``guess`` has. Splitting is best done at its optimum."""
+        # Splitting is best done at the optimum of the components that there are.
         found = len(guess.weights) if isinstance(guess, densities.Mixture) else 1
         return FullRank() if found == 1 else GaussianMixture(min(found, self.components or found))
 

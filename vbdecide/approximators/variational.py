@@ -108,7 +108,7 @@ class Variational(Method):
         else:
             start = starts.given(problem.model, self.start, rng)
         guess, least_draws = start.guess, 0
-        family = problem.family.unsplit(guess) if isinstance(problem.family, GaussianMixture) else problem.family
+        family = problem.family.unsplit(guess)
         direct = family is problem.family and isinstance(problem.objective, ReverseKL)
         if self.start is None and problem.gradient.moves_draws and not direct:
             # Reverse KL can travel any distance on few draws, and its optimum is near those of the other bounds.

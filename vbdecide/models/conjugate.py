@@ -13,7 +13,7 @@ from vbdecide.core.types import Array
 from vbdecide.models.base import ExactPosterior
 from vbdecide.models.builtin import covariance_factor, finite_array, inner
 from vbdecide.models.coefficients import CoefficientPriors, coefficient_priors
-from vbdecide.models.families import Normal
+from vbdecide.models.families.continuous import Normal
 from vbdecide.models.formulas import formula_design, matrix_design
 from vbdecide.models.likelihoods import NormalLikelihood
 from vbdecide.models.priors import InverseGammaVariance

@@ -9,7 +9,8 @@ import numpy as np
 from vbdecide.core.densities import LOG_ROOT_TWO_PI
 from vbdecide.core.types import Array
 from vbdecide.models.builtin import CACHE_CELLS, column, inner
-from vbdecide.models.families import Normal, RowFamily
+from vbdecide.models.families.base import RowFamily
+from vbdecide.models.families.continuous import Normal
 from vbdecide.models.rows import Rows, add_by_level, triangular_factor
 
 _DRAWS_PER_PASS = 128

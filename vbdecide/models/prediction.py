@@ -10,7 +10,8 @@ from vbdecide.core.errors import InputError
 from vbdecide.core.noise import uniforms
 from vbdecide.core.types import Array, Values
 from vbdecide.models.builtin import CACHE_CELLS
-from vbdecide.models.families import Family, LogNormal
+from vbdecide.models.families.base import Family
+from vbdecide.models.families.continuous import LogNormal
 from vbdecide.models.rows import Rows
 
 _MOST_OUTCOMES = 2**29

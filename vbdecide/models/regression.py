@@ -13,7 +13,7 @@ from vbdecide.models.base import ExactPosterior
 from vbdecide.models.builtin import RowModel, inner
 from vbdecide.models.coefficients import CoefficientPriors
 from vbdecide.models.constraints import positive, real
-from vbdecide.models.families import Family
+from vbdecide.models.families.base import Family
 from vbdecide.models.formulas import Design
 from vbdecide.models.likelihoods import NormalLikelihood, State, likelihood_of
 from vbdecide.models.linear_gaussian import LinearGaussian, gaussian_posterior
