@@ -3,7 +3,14 @@ import pytest
 from scipy import stats
 
 from vbdecide.core.sample import Sample
-from vbdecide.metrics.tails import cvar, tail_gaps
+from vbdecide.metrics.tails import tail_gaps
+
+ZERO = Sample.of(np.zeros(4000))
+
+
+def cvar(sample, level):
+    """The gap to a constant zero is the sample's own CVaR."""
+    return tail_gaps(ZERO, sample, level=level)["cvar_gap"]
 
 
 def evenly(distribution, n, seed=0):

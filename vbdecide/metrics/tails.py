@@ -1,7 +1,5 @@
 """Value at risk (VaR), its conditional mean (CVaR), and how two distributions differ in a tail."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from vbdecide.core.errors import check_level
@@ -13,17 +11,6 @@ from vbdecide.metrics.ranked import Ranked, rank
 _FEWEST_TAIL_DRAWS = 10
 _UNRESOLVED = "too few draws reach this tail"
 _NO_MEAN = "the tail is so heavy that its mean may not exist"
-
-
-def cvar(sample: Sample, level: float) -> Estimate:
-    """The mean of the highest ``1 - level`` of one-dimensional values.
-
-    The upper limit is infinite where fewer than ten effective draws lie in that tail, or where the
-    tail may have no mean.
-    """
-    (ranked,) = rank(sample)
-    result, origin = _tail(ranked, check_level("level", level))[1].scaled(ranked.unit), ranked.origin
-    return replace(result, value=result.value + origin, low=result.low + origin, high=result.high + origin)
 
 
 def tail_gaps(approx: Sample, reference: Sample, *, level: float = 0.95, upper: bool = True) -> dict[str, Estimate]:
