@@ -9,32 +9,11 @@ Memory is the peak that one more call allocates, as tracemalloc sees it.
 import contextlib
 import sys
 import tempfile
-import time
-import tracemalloc
 
 from benchmarks.jobs import JOBS, Job
+from benchmarks.timing import megabytes, seconds
 
 MOST_TIME, MOST_MEMORY = 13, 10
-_PATIENCE = 1.5
-
-
-def seconds(call) -> float:
-    """The least time of up to three calls."""
-    times: list[float] = []
-    while len(times) < 3 and sum(times) < _PATIENCE:
-        start = time.perf_counter()
-        call()
-        times.append(time.perf_counter() - start)
-    return min(times)
-
-
-def megabytes(call) -> float:
-    tracemalloc.start()
-    try:
-        call()
-        return tracemalloc.get_traced_memory()[1] / 1e6
-    finally:
-        tracemalloc.stop()
 
 
 def row(job: Job) -> str:

@@ -6,9 +6,8 @@ python -m benchmarks.limits
 import numpy as np
 
 import vbdecide as vb
-from benchmarks.features import seconds
 from benchmarks.jobs import QUANTILE, draws
-from benchmarks.read_speed import JUDGE, measure
+from benchmarks.timing import JUDGE, measure, seconds
 
 _SET_UP = "import numpy as np, vbdecide as vb; from benchmarks.jobs import *; "
 LARGEST = {

@@ -4,16 +4,13 @@ Run as ``python -m benchmarks.read_speed``. Every figure is for a whole process.
 """
 
 import argparse
-import os
-import subprocess
-import sys
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
 
-JUDGE = "import sys; from vbdecide.cli import main; sys.exit(main())"
+from benchmarks.timing import JUDGE, measure
+
 FIXTURES = Path(__file__).parents[1] / "tests" / "interop" / "fixtures"
 _POOL = 1_000_000
 
@@ -28,18 +25,6 @@ def write_stan_file(path: Path, columns: int, rows: int, rng: np.random.Generato
         file.write(f"lp__,accept_stat__,treedepth__,divergent__,{names}\n")
         for first in rng.choice(_POOL, rows, replace=rows > _POOL):
             file.write(f"-7.5,0.9,3,0,{pool[starts[first] : starts[first + columns] - 1]}\n")
-
-
-def measure(*arguments: object) -> np.ndarray:
-    """Wall seconds, CPU seconds and peak megabytes of one Python process."""
-    start = time.perf_counter()
-    process = subprocess.Popen([sys.executable, "-c", *map(str, arguments)], stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    process.returncode = os.waitstatus_to_exitcode(status)
-    if process.returncode:
-        raise SystemExit(f"Failed: {arguments}")
-    peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6
-    return np.array([time.perf_counter() - start, usage.ru_utime + usage.ru_stime, peak])
 
 
 def compare(title: str, fit: Path, reference: Path, of: str, baseline: str, repeats: int) -> None:
