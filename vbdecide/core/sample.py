@@ -11,6 +11,7 @@ from vbdecide.core.autocorrelation import autocorrelation_time
 from vbdecide.core.draws import Draws
 from vbdecide.core.estimate import Estimate
 from vbdecide.core.types import Array
+from vbdecide.core.weighted import kish_size, weighted_mean
 
 MOST_BLOCKS = 200
 _FEWEST_BLOCKS = 8
@@ -53,7 +54,7 @@ class Sample:
             time = autocorrelation_time(values, draws.chain_lengths)
         count = min(n, int(np.clip(n / (_BLOCK_TIMES * time), _FEWEST_BLOCKS, MOST_BLOCKS)))
         blocks = np.arange(n) * count // n
-        size = 1 / float(weights @ weights) / time
+        size = kish_size(weights) / time
         if first is not None:
             blocks = np.unique(blocks[first], return_inverse=True)[1]
             size = min(size, 1 / float(np.sum(np.bincount(first, weights) ** 2)))
@@ -76,7 +77,7 @@ class Sample:
         if n <= most:
             return self
         kept = self.rows(np.arange(most) * n // most)
-        return replace(kept, effective_size=min(self.effective_size, 1 / float(kept.weights @ kept.weights)))
+        return replace(kept, effective_size=min(self.effective_size, kish_size(kept.weights)))
 
     @cached_property
     def block_weights(self) -> Array:
@@ -107,7 +108,7 @@ class Sample:
 
     def critical_value(self, alpha: float = 0.05) -> float:
         """The two-sided Student t multiplier for this many blocks."""
-        freedom = max(1 / float(self.block_weights @ self.block_weights) - 1, 1.0)
+        freedom = max(kish_size(self.block_weights) - 1, 1.0)
         return float(special.stdtrit(freedom, 1 - alpha / 2))
 
     def estimate(self, values: Array, alpha: float = 0.05) -> Estimate:
@@ -119,7 +120,7 @@ class Sample:
     @cached_property
     def mean(self) -> Array:
         """The weighted mean, accurate even when the spread is tiny beside it."""
-        return self.values[0] + self.weights @ (self.values - self.values[0])
+        return weighted_mean(self.values, self.weights)
 
     @cached_property
     def sd(self) -> Array:

@@ -5,6 +5,11 @@ import numpy as np
 from vbdecide.core.types import Array
 
 
+def kish_size(weights: Array) -> float:
+    """The number of equally weighted draws that would be as informative."""
+    return 1 / float(weights @ weights)
+
+
 def weighted_mean(values: Array, weights: Array) -> Array:
     """The mean over the first axis, accurate even when the spread is tiny beside it."""
     return np.asarray(values[0] + weights @ (values - values[0]))

@@ -10,6 +10,7 @@ from vbdecide.approximators.approximation import Approximation
 from vbdecide.core.draws import Draws
 from vbdecide.core.errors import InputError, unknown
 from vbdecide.core.pareto import KHAT_LIMIT, smooth_log_weights
+from vbdecide.core.weighted import kish_size
 from vbdecide.decisions.decision import Decision
 from vbdecide.decisions.risks import CVaR
 from vbdecide.evaluation.pairing import require_spread
@@ -18,10 +19,9 @@ from vbdecide.interop.objects import as_approximation, as_model
 from vbdecide.models.base import BaseModel
 from vbdecide.references.deadline import Deadline
 from vbdecide.references.diagnostics import Diagnostics
-from vbdecide.references.ladder import build_reference
+from vbdecide.references.ladder import METHODS, build_reference
 from vbdecide.references.reference import Focus, Reference
 
-METHODS = ("auto", "exact", "importance", "nuts")
 NEXT_STEP = "The cheapest next step is to pass the model (model=...), or else MCMC draws (reference=..., --reference)."
 _USUAL_DRAWS = 2**15
 _FEWEST_DRAWS = 2**12
@@ -111,7 +111,7 @@ def reweighted(draws: Draws) -> Reference | str:
         return f"There is no reference to judge it against. {NEXT_STEP}"
     log_weights, khat = smooth_log_weights(draws.source.log_ratios)
     weighted = draws.replace(log_weights=log_weights, source=replace(draws.source, set_aside=()))
-    size = 1 / float(weighted.weights @ weighted.weights)
+    size = kish_size(weighted.weights)
     if khat > KHAT_LIMIT or size < _FEWEST_REWEIGHTED:
         return (
             f"There is no reference, and the fit's own log densities are too uneven to stand in for one "

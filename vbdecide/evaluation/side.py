@@ -8,6 +8,7 @@ import numpy as np
 from vbdecide.core.draws import Draws
 from vbdecide.core.sample import Sample
 from vbdecide.core.types import Array
+from vbdecide.core.weighted import kish_size
 from vbdecide.decisions.decision import Decision
 from vbdecide.decisions.problem import Problem
 from vbdecide.decisions.rowwise import require_rowwise
@@ -74,7 +75,7 @@ class Side:
         whole = Sample.of(gather(draws, view.used) if view.used else np.zeros(n), draws)
         weights = whole.weights[rows] / np.bincount(rows)[rows]
         weights = weights / weights.sum()
-        size = min(whole.effective_size, 1 / float(weights @ weights))
+        size = min(whole.effective_size, kish_size(weights))
         blocks = np.unique(whole.blocks[rows], return_inverse=True)[1]
         sample = Sample(quantity, np.repeat(weights / repeats, repeats), np.repeat(blocks, repeats), size * repeats)
         return cls(draws, view.used, sample, decision.problems(quantity, sample.weights), repeats, size)

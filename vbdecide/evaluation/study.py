@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 from vbdecide.core.errors import InputError, check_count, unknown
 from vbdecide.core.runtime import progress, require
 from vbdecide.evaluation.compare import named_decisions
-from vbdecide.evaluation.inputs import METHODS
 from vbdecide.evaluation.report import Report, row
 from vbdecide.evaluation.study_cell import Cell, Packed, compute, describe, forget, stream
+from vbdecide.references.ladder import METHODS
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -9,7 +9,7 @@ import numpy as np
 from vbdecide.core.pareto import tail_shape
 from vbdecide.core.sample import Sample
 from vbdecide.core.types import Array
-from vbdecide.core.weighted import representative_rows
+from vbdecide.core.weighted import kish_size, representative_rows
 from vbdecide.decisions.problem import Problem
 from vbdecide.decisions.risks import CVaR, Entropic
 
@@ -78,7 +78,7 @@ def _centre(quantity: Array) -> Array:
 def _draw_weight(sample: Sample, rows: Array) -> float:
     """The share of the posterior that one independent draw among ``rows`` stands for."""
     weights = sample.weights[rows]
-    redundancy = 1 / float(sample.weights @ sample.weights) / sample.effective_size
+    redundancy = kish_size(sample.weights) / sample.effective_size
     return float(weights @ weights / max(weights.sum(), 1e-300)) * redundancy
 
 
@@ -138,7 +138,7 @@ def _evened(values: Array, sample: Sample) -> Array:
     if np.ptp(weights) == 0:
         return values
     weights = weights / weights.sum()
-    return values[representative_rows(np.argsort(values), weights, int(1 / (weights @ weights)) + 1)]
+    return values[representative_rows(np.argsort(values), weights, int(kish_size(weights)) + 1)]
 
 
 def _growth(function: Callable[[Array], Array], centre: Array, edge: float) -> float:

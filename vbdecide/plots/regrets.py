@@ -22,7 +22,7 @@ _DISTANCES = {
     "wasserstein1": "Wasserstein-1 (quantity's units)",
     "wasserstein2": "Wasserstein-2 (quantity's units)",
     "total_variation": "Total variation of the quantity",
-    "joint_wasserstein2": "Joint Wasserstein-2 (parameters' units)",
+    "joint_wasserstein2": "Joint Wasserstein-2 (reference sds)",
     "joint_total_variation": "Total variation of all parameters",
     "tail_gap": "Tail gap (quantity's units)",
     "khat": "Pareto k-hat",

@@ -12,6 +12,7 @@ from vbdecide.core.autocorrelation import by_chain
 from vbdecide.core.draws import Draws
 from vbdecide.core.pareto import KHAT_LIMIT, smooth_log_weights
 from vbdecide.core.types import Array
+from vbdecide.core.weighted import kish_size
 from vbdecide.references.mixing import LEAST_SIZE, Mixing, worst_columns
 
 DIVERGENCE_LIMIT = 0.01
@@ -65,7 +66,7 @@ def diagnose(draws: Draws, variables: Iterable[str] | None = None, *, khat: floa
     the rest, so that the allowance for chance among many columns does not excuse them. ``khat``
     is for weights that have been smoothed already, which hides their tail.
     """
-    kish = 1 / float(draws.weights @ draws.weights)
+    kish = kish_size(draws.weights)
     size = kish
     if draws.first_occurrence is not None:
         size = 1 / float(np.sum(np.bincount(draws.first_occurrence, draws.weights) ** 2))

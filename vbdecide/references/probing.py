@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from vbdecide.core.batches import batches
 from vbdecide.core.errors import VbdecideError
 from vbdecide.core.types import Array, Values
 from vbdecide.models.base import BaseModel
@@ -62,7 +63,7 @@ class Probe(BaseModel):
 
         result = np.empty((len(z), width))
         with np.errstate(all="ignore"):
-            for start in range(0, len(z), _ROWS_AT_ONCE):
-                result[start : start + _ROWS_AT_ONCE] = attempt(z[start : start + _ROWS_AT_ONCE])
+            for rows in batches(len(z), _ROWS_AT_ONCE):
+                result[rows] = attempt(z[rows])
         result[~np.isfinite(result).all(axis=1)] = -np.inf
         return result

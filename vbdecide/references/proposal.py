@@ -9,6 +9,7 @@ from scipy import special
 
 from vbdecide.core.densities import Gaussian, Mixture, StudentT
 from vbdecide.core.types import Array
+from vbdecide.core.weighted import kish_size
 
 # Cauchy draws keep the weights bounded, and reach mass at ten times the scale that the bulk suggests.
 _WIDE_SHARE = 0.08
@@ -70,7 +71,7 @@ class Proposal:
         kept = weights > 0.02 / len(z)
         z, weights = z[kept], weights[kept]
         grown = self
-        if len(self.parts) < _MOST_PARTS and len(self.parts) * 4 * z.shape[1] < 1 / (weights @ weights):
+        if len(self.parts) < _MOST_PARTS and len(self.parts) * 4 * z.shape[1] < kish_size(weights):
             terms = self._terms(z)
             neglect = weights * special.softmax(log_weights[kept])
             worst = int(np.argmax(special.softmax(terms, axis=0) @ neglect))
@@ -121,7 +122,7 @@ def refitted(
     if not weights.sum() > 1e-200:
         return gaussian
     weights = weights / weights.sum()
-    size = size or 1 / float(weights @ weights)
+    size = size or kish_size(weights)
     if size < 4:
         return gaussian
     x, dim = gaussian.whiten(z), gaussian.dim
