@@ -50,7 +50,7 @@ def test_expressions(text, base, expected):
         ("a if a else a", "not valid"),
         ("f'{a}'", "not valid"),
         ("a # b", "not valid"),
-        ("v[a + 1]", "not allowed"),
+        ("v[a + 1]", "Unknown label"),
         ("9**9**9**9 + a", "infinite"),
         ("log(a - 9)", "NaN"),
         ("1 + 1", "depend on the draws"),
@@ -108,3 +108,9 @@ def test_bad_toml_is_named(tmp_path, text, message):
     (tmp_path / "d.toml").write_text(text)
     with pytest.raises(vb.InputError, match=message):
         read_decisions(tmp_path / "d.toml")
+
+
+@pytest.mark.parametrize("label", ["New York", "18-24", "St. Louis", "São Paulo"])
+def test_a_label_is_written_as_a_report_prints_it(label):
+    draws = vb.Draws({"life": [[1, 2], [3, 4]]}, coords={"life": ["Leeds", label]})
+    assert vb.Decision("squared", f"2 * life[{label}]").quantity(draws).tolist() == [4, 8]

@@ -186,7 +186,7 @@ def test_a_loss_may_change_its_argument():
     assert judge(normal(1, 1), squared, normal(2)).regret.value == pytest.approx(expected, rel=1e-3)
 
 
-@pytest.mark.parametrize("limits", [(0, None), (-0.5, 2.5)])
+@pytest.mark.parametrize("limits", [(0, None), (-0.5, 2.5), (-np.log(2), None)])
 def test_a_point_mass_is_not_taken_for_copied_draws(limits):
     x = normal(2)["x"].clip(*limits)
     report = judge({"x": 0.4 * x}, L.Quantile(0.95), {"x": x})

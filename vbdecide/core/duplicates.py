@@ -27,14 +27,27 @@ def first_occurrences(matrices: Sequence[Array]) -> Array | None:
     if len(first) == n:
         return None
     # Counts and rounded values tie by chance when their grid has few cells for so many draws.
-    if len(first) > 1 and sum(np.log(_grid_cells(column)) for column in picked) < np.log(10 * n):
+    cells = [_grid_cells(column) for column in picked]
+    if len(first) > 1 and np.log(cells).sum() < np.log(10 * n) and not _ties_in_gaps(picked[int(np.argmax(cells))]):
         return None
-    # Among values with many digits, a round one that recurs is a point mass, as at zero or at a cap.
-    is_round = np.all([_is_round(column[first]) | (np.ptp(column) == 0) for column in picked], axis=0)
-    if is_round.mean() >= 0.5:
+    # Among values with many digits, a round one that recurs is a point mass, as at zero. So is an extreme
+    # one, as at a cap, unless many others recur apart from their neighbours too.
+    returns = np.bincount(inverse[np.append(True, np.diff(inverse) != 0)]) > 1
+    capped = len(first) > 100 and returns.mean() < 0.02
+    ends = [np.isin(c[first], (c.min(), c.max())) & (capped or np.ptp(c) == 0) for c in picked]
+    atoms = np.all([_is_round(column[first]) | end for column, end in zip(picked, ends, strict=True)], axis=0)
+    if atoms.mean() >= 0.5:
         return first[inverse]
-    rows = np.where(is_round[inverse], np.arange(n), first[inverse])
+    rows = np.where(atoms[inverse], np.arange(n), first[inverse])
     return None if np.array_equal(rows, np.arange(n)) else rows
+
+
+def _ties_in_gaps(column: Array) -> bool:
+    """Whether values mostly recur even where the grid around them is empty, which chance does not do."""
+    distinct, counts = np.unique(column, return_counts=True)
+    gaps = np.diff(distinct)
+    lone = counts[1:-1][np.minimum(gaps[1:], gaps[:-1]) > 1.5 * gaps.min(initial=np.inf)]
+    return len(lone) >= 10 and bool(np.mean(lone > 1) > 0.6)
 
 
 def _is_round(values: Array) -> Array:

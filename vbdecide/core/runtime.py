@@ -1,8 +1,9 @@
-"""Progress bars, optional imports and whole-file writes."""
+"""Progress bars, optional imports, threads and whole-file writes."""
 
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -23,6 +24,26 @@ def require(module: str, extra: str) -> Any:
         return import_module(module)
     except ModuleNotFoundError:
         raise InputError(f'{module} is not installed; in a vbdecide checkout run: pip install ".[{extra}]"') from None
+
+
+@cache
+def _thread_pools() -> Any:
+    # SciPy brings a pool of its own, which must be loaded to be found.
+    import scipy.linalg  # noqa: F401
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """Keep linear algebra to one thread.
+
+    On small matrices NumPy's and SciPy's pools mostly wait for each other, up to ten times as long on a busy
+    machine. Threaded sums also round differently, which would change what a seed gives.
+    """
+    with _thread_pools().limit(limits=1, user_api="blas"):
+        yield
 
 
 @contextmanager

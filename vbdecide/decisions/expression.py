@@ -63,7 +63,11 @@ _OPERATORS: dict[type, Callable[..., Array]] = {
     ast.Eq: np.equal,
     ast.NotEq: np.not_equal,
 }
-_TOKEN = re.compile(r"""`(?P<quoted>[^`]+)`|'[^']*'|"[^"]*"|(?<![\w.])(?P<bare>[^\W\d][\w.]*)|(?P<power>\^)""")
+_TOKEN = re.compile(
+    r"""`(?P<quoted>[^`]+)`|'[^']*'|"[^"]*"|(?<![\w.])(?P<bare>[^\W\d][\w.]*)|(?P<power>\^)"""
+    r"""|(?<=[\w`])\[(?P<index>[^\[\]'"`]+)\]"""
+)
+_POSITION = re.compile(r"-?\d*(:-?\d*)*")
 
 # A constant, an element, or a function with its arguments.
 Node = float | Element | tuple[Any, ...]
@@ -108,6 +112,10 @@ class Expression:
         # Masking lets a variable be called `lambda` or `log.sigma`, and leaves no Python keyword.
         if match["power"]:
             return "**"
+        if match["index"]:
+            # An index holds no arithmetic, so anything but a number or a range is a label, such as New York.
+            parts = [part.strip() for part in match["index"].split(",")]
+            return f"[{','.join(p if _POSITION.fullmatch(p.replace(' ', '')) else repr(p) for p in parts)}]"
         if name := match["quoted"] or match["bare"]:
             self._names[key := f"v{len(self._names)}_"] = name
             return key

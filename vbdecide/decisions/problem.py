@@ -14,6 +14,7 @@ from vbdecide.decisions.chance import ChanceConstraint
 from vbdecide.decisions.losses.base import Loss
 from vbdecide.decisions.risks import Mean, Risk
 from vbdecide.decisions.rowwise import require_rowwise
+from vbdecide.decisions.search_box import search_box
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,7 +91,9 @@ class Problem:
             return [search.search_sets(self.cost, actions, known if near is None else near)]
         if isinstance(actions, Interval):
             convex = self.loss.estimates and not self.constraints
-            return search.search_line(self.cost, actions, self._hints(3 if convex else 65), convex=convex)
+            return search.search_line(
+                self.cost, self._negligible, actions, self._hints(3 if convex else 65), convex=convex
+            )
         assert isinstance(actions, Box)
         if self.own_actions and self.quantity.ndim == 1:
             reach = np.ptp(self.quantity) or 1.0
@@ -100,7 +103,7 @@ class Problem:
             actions = Box(*ends)
         starts = [start for start in (known if near is None else near,) if start is not None]
         slack = self._slack if self.constraints else None
-        return search.search_box(self.cost, self.risk_of, slack, actions, starts, wide=near is None)
+        return search_box(self.cost, self.risk_of, slack, self._negligible, actions, starts, wide=near is None)
 
     def require_rowwise(self, action: Any) -> None:
         """Raise if the loss is random, or mixes draws."""
@@ -139,6 +142,10 @@ class Problem:
         if isinstance(actions, Integers):
             return min(actions.grid([np.floor(best), np.ceil(best)]), key=self.risk_of)
         return actions.grid([best])[0]
+
+    def _negligible(self, action: Any) -> float:
+        losses = self.losses(action)
+        return 1e-6 * float(self.weights @ np.abs(losses - self.weights @ losses))
 
     def _hints(self, count: int) -> Array:
         values = self.quantity.ravel()

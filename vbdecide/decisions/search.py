@@ -9,25 +9,27 @@ import numpy as np
 
 from vbdecide.core.errors import FitError
 from vbdecide.core.types import Array
-from vbdecide.decisions.actions import Box, Integers, Interval, Simplex, TopK
+from vbdecide.decisions.actions import Integers, Interval, TopK
 
 Cost = Callable[[Any], float]
 
 MOST_SETS_LISTED = 5000
 _VALLEYS = 4
-_ZOOMS = 18
-_MOST_SWEEPS = 300
+_ZOOMS, _MOST_ZOOMS = 18, 64
 
 
 def search_list(cost: Cost, options: Sequence[Any]) -> Any:
     """The first option of least cost."""
     costs = [cost(option) for option in options]
-    _require_allowed(costs)
+    require_allowed(costs)
     return options[int(np.argmin(costs))]
 
 
-def search_line(cost: Cost, actions: Interval, hints: Array, *, convex: bool) -> list[Any]:
-    """The bottom of each of the deepest valleys on a line, best first. ``hints`` say where to look closely."""
+def search_line(cost: Cost, negligible: Cost, actions: Interval, hints: Array, *, convex: bool) -> list[Any]:
+    """The bottom of each of the deepest valleys on a line, best first.
+
+    ``hints`` say where to look closely, and ``negligible`` what change in cost does not matter near an action.
+    """
     centre, reach = float(np.median(hints)), float(np.ptp(hints)) or abs(float(hints[0])) or 1.0
     points: list[Any] = [hints, [end for end in (actions.low, actions.high) if np.isfinite(end)]]
     if not convex:
@@ -39,11 +41,11 @@ def search_line(cost: Cost, actions: Interval, hints: Array, *, convex: bool) ->
     grid = actions.grid(np.concatenate(points))
     costs = [cost(action) for action in grid]
     _widen(cost, actions, grid, costs, reach)
-    _require_allowed(costs)
+    require_allowed(costs)
     padded = np.array([np.inf, *costs, np.inf])
     valleys = np.flatnonzero((padded[1:-1] < padded[:-2]) & (padded[1:-1] <= padded[2:]))
     valleys = valleys[np.argsort(padded[valleys + 1], kind="stable")[: 1 if convex else _VALLEYS]]
-    bottoms = [_zoom(cost, actions, grid, costs, int(at)) for at in valleys]
+    bottoms = [_zoom(cost, negligible, actions, grid, costs, int(at)) for at in valleys]
     return [action for _, action in sorted(bottoms, key=lambda bottom: bottom[0])]
 
 
@@ -63,10 +65,15 @@ def _widen(cost: Cost, actions: Interval, grid: list[Any], costs: list[float], r
             costs.insert(at, cost(grid[side]))
 
 
-def _zoom(cost: Cost, actions: Interval, grid: list[Any], costs: list[float], at: int) -> tuple[float, Any]:
+def _zoom(
+    cost: Cost, negligible: Cost, actions: Interval, grid: list[Any], costs: list[float], at: int
+) -> tuple[float, Any]:
     """Halve the gaps around a point again and again. Unlike Brent's method this copes with jumps and barriers."""
     left, best, right, lowest = grid[max(at - 1, 0)], grid[at], grid[min(at + 1, len(grid) - 1)], costs[at]
-    for _ in range(64 if isinstance(actions, Integers) else _ZOOMS):
+    value = lowest
+    for count in range(_MOST_ZOOMS):
+        if count >= _ZOOMS and not isinstance(actions, Integers) and not negligible(best) < value - lowest < np.inf:
+            break
         trials = [a for a in actions.grid([(left + best) / 2, (best + right) / 2]) if left < a < right and a != best]
         if not trials:
             break
@@ -75,79 +82,12 @@ def _zoom(cost: Cost, actions: Interval, grid: list[Any], costs: list[float], at
                 continue
             if (value := cost(trial)) < lowest:
                 left, right = (left, best) if trial < best else (best, right)
-                best, lowest = trial, value
+                best, lowest, value = trial, value, lowest
             elif trial < best:
                 left = trial
             else:
                 right = trial
     return lowest, best
-
-
-def search_box(
-    cost: Cost, risk: Cost, slack: Callable[[Array], Array] | None, actions: Box, starts: Sequence[Array], wide: bool
-) -> list[Array]:
-    """Local optima in a box or simplex, best first.
-
-    ``risk`` is the cost without its barrier, and ``slack`` is negative where a constraint is broken.
-    A ``wide`` search also starts from the best of many scattered points.
-    """
-    size, span = len(actions.low), actions.high - actions.low
-    if wide:
-        # The scatter is part of the method, not a random sample, so its seed is fixed.
-        noise = np.random.default_rng(0).random((min(32 * size, 256), size))
-        scatter = -np.log(noise) if isinstance(actions, Simplex) else actions.low + noise * span
-        points = [actions.nearest(point) for point in (actions.low + span / 2, *scatter)]
-        starts = [*starts, *sorted(points, key=lambda point: (cost(point), slack and -slack(point).min()))[:3]]
-    found = [_poll(cost, actions, _descend(cost, risk, slack, actions, start), wide) for start in starts]
-    _require_allowed([value for value, _ in found])
-    return [action for _, action in sorted(found, key=lambda pair: pair[0])]
-
-
-def _descend(cost: Cost, risk: Cost, slack: Callable[[Array], Array] | None, actions: Box, start: Array) -> Array:
-    from scipy.optimize import minimize
-
-    span, level = actions.high - actions.low, risk(start)
-
-    def place(unit: Array) -> Array:
-        return actions.nearest(actions.low + unit * span)
-
-    origin = (start - actions.low) / span
-    scale = max(abs(risk(place(origin + step)) - level) for step in (0.05, -0.05, 0.05 * np.eye(1, len(span))[0])) or 1
-    constraints: list[dict[str, Any]] = []
-    if isinstance(actions, Simplex):
-        constraints.append({"type": "eq", "fun": lambda unit: unit.sum() - 1, "jac": np.ones_like})
-    if slack:
-        room = np.abs(slack(place(origin + 0.05 * np.eye(1, len(span))[0])) - slack(start)) + np.abs(slack(start))
-        constraints.append({"type": "ineq", "fun": lambda unit: slack(place(unit)) / (room + 1e-300) - 1e-4})
-    result = minimize(
-        lambda unit: (risk(place(unit)) - level) / scale,
-        origin,
-        method="SLSQP",
-        bounds=[(0, 1)] * len(span),
-        constraints=constraints,
-        options={"ftol": 1e-7, "eps": 1e-6, "maxiter": 40},
-    )
-    # Corners are common optima, and rounding must not make two of them differ.
-    ends = (place(np.round(result.x, 9)), start) if np.isfinite(result.x).all() else (start,)
-    return min(ends, key=cost)
-
-
-def _poll(cost: Cost, actions: Box, point: Array, wide: bool) -> tuple[float, Array]:
-    """Step along each axis while that helps, so that a stalled descent is never taken for an optimum."""
-    lowest, step = cost(point), 0.25 if wide else 0.01
-    moves = np.diag(actions.high - actions.low)
-    gained, last = 0.0, 0.0
-    for _ in range(_MOST_SWEEPS):
-        before = lowest
-        for move in (*moves, *-moves):
-            if (value := cost(trial := actions.nearest(point + step * move))) < lowest - 1e-13 * abs(value):
-                point, lowest = trial, value
-        last = before - lowest if np.isfinite(before) else 0.0
-        gained += last
-        step *= 2 if last > 1e-4 * gained else 1 / 8
-        if step < (1e-7 if wide else 1e-4):
-            return lowest, point
-    raise FitError("The search for the best action did not settle; smooth the loss, or list candidate actions.")
 
 
 def search_sets(cost: Cost, actions: TopK, start: Array | None) -> Array:
@@ -165,6 +105,7 @@ def all_sets(actions: TopK) -> list[Array]:
     return [np.array(chosen) for chosen in itertools.combinations(range(actions.n), actions.k)]
 
 
-def _require_allowed(costs: Sequence[float]) -> None:
+def require_allowed(costs: Sequence[float]) -> None:
+    """Raise if every cost is infinite."""
     if not np.isfinite(min(costs)):
         raise FitError("No action has a finite risk and meets the constraints; widen the actions or raise the limits.")

@@ -11,8 +11,8 @@ from vbdecide.core.types import Array
 class StratifiedGenerator(np.random.Generator):
     """A NumPy generator for ``groups`` parameter draws, each repeated ``repeats`` times in a row.
 
-    Uniform, normal, lognormal and exponential noise forms a Latin hypercube within each group, and
-    is the same in every group if ``shared``. All other methods are NumPy's own.
+    Uniform, normal, lognormal, exponential and Bernoulli noise forms a Latin hypercube within each group,
+    and is the same in every group if ``shared``. All other methods are NumPy's own.
     """
 
     def __init__(self, seed: Any, groups: int, repeats: int, shared: bool) -> None:
@@ -45,3 +45,8 @@ class StratifiedGenerator(np.random.Generator):
 
     def exponential(self, scale: Any = 1.0, size: Any = None) -> Any:
         return -np.log(self._noise(size, scale)) * scale
+
+    def binomial(self, n: Any, p: Any, size: Any = None) -> Any:
+        if np.ndim(n) or n != 1 or not np.all((np.asarray(p) >= 0) & (np.asarray(p) <= 1)):
+            return super().binomial(n, p, size)
+        return (self._noise(size, p) < p).astype(int)

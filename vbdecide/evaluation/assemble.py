@@ -9,7 +9,7 @@ from vbdecide.approximators.approximation import Approximation
 from vbdecide.core.draws import Draws
 from vbdecide.core.errors import VbdecideError
 from vbdecide.core.estimate import Estimate
-from vbdecide.decisions.actions import TopK
+from vbdecide.decisions.actions import Interval, TopK
 from vbdecide.decisions.decision import Decision
 from vbdecide.decisions.losses import ChooseBest
 from vbdecide.decisions.view import column_names, gather
@@ -26,6 +26,7 @@ from vbdecide.metrics.regret_band import skewed_estimate
 
 Fit = Approximation | Draws
 _MOST_NAMED = 50
+_MOST_GROWTH = 1e6
 
 
 def assemble(
@@ -44,6 +45,8 @@ def assemble(
     notes = _notes(fit, settled)
     try:
         attribution = attribute(decision, settled, rng)
+        if attribution.logged and verdict == "affected":
+            notes.append("To stay within their support, some coordinates are attributed on the log or logit scale.")
     except VbdecideError as error:
         attribution = Attribution({}, {})
         notes.append(f"Regret could not be attributed, as the decision fails between the two posteriors: {error}")
@@ -179,12 +182,25 @@ def _verdict(
         else f"Regret lies between {regret.low:.3g} and {regret.high:.3g}, on both sides of the tolerance "
         f"({finding.tolerance.low:.3g} to {finding.tolerance.high:.3g})."
     )
-    if math.isfinite(finding.growth):
+    if math.isfinite(finding.growth) and _is_limited_by_simulation(settled):
+        late.append("The simulation of outcomes limits this, not the reference; give a tolerance in the loss's units.")
+    elif _MOST_GROWTH < finding.growth < math.inf:
+        late.append("No practical number of reference draws would settle it; bound the loss, or give a tolerance.")
+    elif math.isfinite(finding.growth):
         needed = float(f"{settled.reference.draws.n_draws * finding.growth:.1g}")
         needed = max(needed, 2 * settled.reference.draws.n_draws)
         how = "; pass max_seconds to allow them" if settled.reference.method in ("importance", "nuts") else ""
         late.append(f"About {needed:,.0f} reference draws should settle it{how}.")
     return verdict, " ".join([why, *late])
+
+
+def _is_limited_by_simulation(settled: Settled) -> bool:
+    """Whether draws went unused, or the outcomes' own noise outweighs what the draws add."""
+    truth = settled.truth
+    return settled.simulation is not None and (
+        settled.simulation.draws < settled.reference.draws.n_draws
+        or truth.sample.effective_size > truth.parameter_draws * truth.repeats / 2
+    )
 
 
 def _driver(attribution: Attribution, total: Finding) -> str | None:
@@ -213,6 +229,10 @@ def _fit_notes(fit: Fit, approx: Side) -> list[str]:
     notes = []
     if isinstance(fit, Approximation) and fit.convergence and not fit.convergence.converged:
         notes.append(f"The fit did not converge: {fit.convergence.message}")
+    if isinstance(fit, Draws) and fit.chains > 1 and fit.source.name and not fit.source.method:
+        notes.append(
+            f"The approximation pools {fit.chains} chains or files as one fit; compare judges fits one by one."
+        )
     return notes + _side_notes(approx, "approximation")
 
 
@@ -234,8 +254,8 @@ def _notes(fit: Fit, settled: Settled) -> list[str]:
     if truth.problems[0].quantity.ndim > 1:
         notes.append("The quantity is a vector, so its metrics compare the action's loss minus its closest rival's.")
     if sum(map(len, truth.columns.values())) == 1 and judgement.verdict == "affected":
-        notes.append(
-            "With one coordinate, dependence is not assessed; if it derives from several parameters, "
-            "write the quantity in those."
-        )
+        notes.append("With one coordinate, dependence is not assessed. Write any derived quantity in its parameters.")
+    actions, (first, *others) = truth.problems[0].actions, judgement.units
+    if not others and isinstance(actions, Interval) and first.action == first.best in (actions.low, actions.high):
+        notes.append("Both actions lie at the edge of the allowed range; check that the range and the units are meant.")
     return notes

@@ -17,7 +17,7 @@ from vbdecide.core.types import Array
 from vbdecide.core.weighted import representative_rows, weighted_mean
 from vbdecide.decisions.actions import Interval
 from vbdecide.decisions.decision import Decision
-from vbdecide.decisions.losses import Function
+from vbdecide.decisions.losses import Function, Threshold, TopK
 from vbdecide.decisions.risks import Mean
 from vbdecide.decisions.view import Columns, View, gather
 from vbdecide.evaluation.settle import Settled
@@ -35,6 +35,7 @@ class Attribution:
 
     shares: dict[str, float]
     repairs: dict[str, float]
+    logged: bool = False
 
 
 class _Parts:
@@ -61,15 +62,22 @@ class _Parts:
 
 
 class Hybrids:
-    """Distributions between the reference (side 0) and the approximation (side 1)."""
+    """Distributions between the reference (side 0) and the approximation (side 1).
 
-    def __init__(self, values: list[Array], weights: list[Array], rng: np.random.Generator) -> None:
+    They keep to the support of positive, unit-interval and whole numbers, unless they are ``free``.
+    """
+
+    def __init__(self, values: list[Array], weights: list[Array], free: bool, rng: np.random.Generator) -> None:
         self.sides = [_Parts(v, w, rng) for v, w in zip(values, weights, strict=True)]
         self.low = np.minimum(*(side.sorted[:, 0] for side in self.sides))
         self.high = np.maximum(*(side.sorted[:, -1] for side in self.sides))
-        self.whole = self._swapped_whole()
-        self.positive, self.unit = self.low > 0, (self.low > 0) & (self.high < 1)
-        self.logged = (self.whole < 0) & self._leaves_support()
+        counts = np.logical_and(*((side.sorted % 1 == 0).all(axis=1) for side in self.sides))
+        self.whole = self._swapped_whole(counts)
+        bound = (self.whole < 0) & (not free)
+        self.counts, self.positive = bound & counts, bound & ~counts & (self.low >= 0)
+        self.unit = self.positive & (self.high <= 1)
+        self.logged = (self.low > 0) & ~(self.unit & (self.high == 1)) & self._leaves_support()
+        self.dither = [rng.random(len(side.weights)) for side in self.sides]
         if self.logged.any():
             values = [v.copy() for v in values]
             for v in values:
@@ -77,19 +85,20 @@ class Hybrids:
             self.sides = [_Parts(v, w, rng) for v, w in zip(values, weights, strict=True)]
         self.arranged = [[shape.at_ranks_of(ranks) for shape in self.sides] for ranks in self.sides]
 
-    def _swapped_whole(self) -> Array:
+    def _swapped_whole(self, counts: Array) -> Array:
         """For each discrete or constant coordinate, the part that stands for all of its marginal; else -1."""
         truth, approx = self.sides
-        few = [np.count_nonzero(np.diff(side.sorted), axis=1) < _FEW_VALUES for side in self.sides]
-        counts = np.logical_and(*((side.sorted % 1 == 0).all(axis=1) for side in self.sides))
+        distinct = [1 + np.count_nonzero(np.diff(side.sorted), axis=1) for side in self.sides]
         errors = [np.abs(truth.mean - approx.mean), np.abs(truth.sd - approx.sd), -np.ones(len(counts)), 0.1 * truth.sd]
-        return np.where(few[0] | few[1] | counts, np.argmax(errors, axis=0), -1)
+        # On two values, the mean is the whole distribution.
+        part = np.where(counts & (self.high - self.low <= 1), 0, np.argmax(errors, axis=0))
+        return np.where(np.minimum(*distinct) < np.where(counts, 3, _FEW_VALUES), part, -1)
 
     def _leaves_support(self) -> Array:
-        """Whether over 1% of some hybrid would fall outside the positive numbers or the unit interval."""
+        """Whether over 5% of some hybrid would fall outside the positive numbers or the unit interval."""
         leaves = np.zeros(len(self.low), dtype=bool)
         for location, scale, shape in itertools.product(self.sides, repeat=3):
-            edge = len(shape.weights) // 100
+            edge = len(shape.weights) // 20
             ends = (shape.sorted[:, [edge, -1 - edge]].T - shape.mean) / np.maximum(shape.sd, 1e-300)
             low, high = location.mean + scale.sd * ends
             leaves |= (self.positive & (low <= 0)) | (self.unit & (high >= 1))
@@ -102,7 +111,9 @@ class Hybrids:
         values = (self.arranged[taken[2]][taken[3]] - shape.mean[:, None]) * ratio[:, None] + location.mean[:, None]
         for row in np.flatnonzero(self.whole >= 0):
             values[row] = self.arranged[taken[2]][taken[self.whole[row]]][row]
-        for row in np.flatnonzero(self.positive & (self.whole < 0)):
+        for row in np.flatnonzero(self.counts):
+            values[row] = np.floor(values[row] + self.dither[taken[2]]).clip(self.low[row], self.high[row])
+        for row in np.flatnonzero(self.positive):
             if self.logged[row]:
                 values[row] = (special.expit if self.unit[row] else np.exp)(values[row])
             else:
@@ -119,7 +130,8 @@ def attribute(decision: Decision, settled: Settled, rng: np.random.Generator) ->
     searched = isinstance(decision.loss, Function) or not isinstance(decision.risk, Mean) or decision.actions
     rows = int(np.clip(_MOST_NUMBERS // max(count, len(findings)), _FEWEST_ROWS, 8192 if searched else 2**16))
     thinned = [_coordinates(side.draws, truth.columns, rows) for side in (truth, settled.approx)]
-    hybrids = Hybrids([values for values, _ in thinned], [weights for _, weights in thinned], rng)
+    free = _is_linear(decision, settled, thinned[0][0])
+    hybrids = Hybrids([values for values, _ in thinned], [weights for _, weights in thinned], free, rng)
     least = [problem.risk_of(finding.best) for problem, finding in zip(truth.problems, findings, strict=True)]
 
     drift = None
@@ -145,7 +157,22 @@ def attribute(decision: Decision, settled: Settled, rng: np.random.Generator) ->
     return Attribution(
         {part: _shapley(regrets, at) for at, part in enumerate(PARTS)},
         {part: regrets[tuple(int(other != part) for other in PARTS)] for part in PARTS},
+        bool(hybrids.logged.any()),
     )
+
+
+def _is_linear(decision: Decision, settled: Settled, values: Array) -> bool:
+    """Whether the decision carries on beyond the support, so that "the means" can be the quantity's own."""
+    loss = decision.loss
+    if settled.simulation or decision.constraints or not (loss.estimates or isinstance(loss, Threshold | TopK)):
+        return False
+    near = values[:: max(1, len(values) // 32)]
+    points = near, near[::-1], 9 * near - 8 * near[::-1]
+    try:
+        one, other, far = (decision.quantity(View(settled.truth.draws, (settled.truth.columns, p))) for p in points)
+    except Exception:
+        return False
+    return bool(np.abs(9 * one - 8 * other - far).max() <= 1e-4 * np.ptp(one))
 
 
 def _coordinates(draws: Draws, columns: Columns, most: int) -> tuple[Array, Array]:

@@ -12,6 +12,7 @@ from vbdecide.core.densities import Gaussian
 from vbdecide.core.draws import Draws, Source
 from vbdecide.core.errors import FitError, InputError, check_count
 from vbdecide.core.estimate import Estimate
+from vbdecide.core.runtime import one_thread
 from vbdecide.core.sample import Sample
 from vbdecide.core.types import Array, Seed
 from vbdecide.decisions.decision import Decision
@@ -69,6 +70,7 @@ class ErrorBudget:
     __repr__ = __str__
 
 
+@one_thread()
 def error_budget(
     approx: Any,
     decision: Decision,

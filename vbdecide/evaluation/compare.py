@@ -63,6 +63,7 @@ class Comparison(Stored):
             for (other, same), second in known.items()
             if same == decision
             and not first.reference["failures"]
+            and not _breaks_constraint(second)
             and first.metrics["elbo"].low > second.metrics["elbo"].high
             and first.regret.low > second.regret.high
         ]
@@ -72,7 +73,8 @@ class Comparison(Stored):
         import pandas as pd
 
         frame = pd.DataFrame([{"approximation": a, "decision": d, **row(r)} for (a, d), r in self.reports.items()])
-        frame["regret_rank"] = frame.groupby("decision")["regret"].rank(method="min")
+        regrets = frame["regret"].mask([_breaks_constraint(report) for report in self.reports.values()], np.inf)
+        frame["regret_rank"] = regrets.groupby(frame["decision"]).rank(method="min")
         if "elbo" in frame:
             frame["elbo_rank"] = frame.groupby("decision")["elbo"].rank(method="min", ascending=False)
         return frame
@@ -99,12 +101,13 @@ class Comparison(Stored):
         rows: list[tuple[str, ...]] = [
             ("approximation", "verdict", "picks", "regret [95% interval]", "of EVPI", "cause", "ELBO gap")
         ]
-        for name in sorted(self.approximations, key=lambda name: self[name, decision].regret.value):
-            report = self[name, decision]
+        reports = [(name, self[name, decision]) for name in self.approximations]
+        for name, report in sorted(reports, key=lambda pair: (_breaks_constraint(pair[1]), pair[1].regret.value)):
             picks = report.decision["action_text"] if report.units is None else f"for {len(report.units)} units"
             regret = "unknown" if np.isnan(report.regret.value) else str(report.regret)
             share = "" if report.share_of_evpi is None else wording.percent(report.share_of_evpi)
-            cause = (report.driver or "") if report.verdict == "affected" else ""
+            cause = "constraint" if _breaks_constraint(report) else report.driver or "several"
+            cause = cause if report.verdict == "affected" else ""
             gap = f"{report.metrics['elbo_gap'].value:.3g}" if "elbo_gap" in report.metrics else ""
             rows.append((name, report.verdict, picks, regret, share, cause, gap))
         return [row[:-1] for row in rows] if not any(row[-1] for row in rows[1:]) else rows
@@ -120,6 +123,11 @@ class Comparison(Stored):
 
     def _repr_html_(self) -> str:
         return f"<pre>{html.escape(str(self))}</pre>"
+
+
+def _breaks_constraint(report: Report) -> bool:
+    """Then a low regret is no merit."""
+    return any(found.verdict == "affected" for found in report.constraints)
 
 
 def compare(

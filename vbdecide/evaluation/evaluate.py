@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from vbdecide.core.runtime import one_thread
 from vbdecide.core.types import Seed
 from vbdecide.decisions.decision import Decision
 from vbdecide.evaluation.assemble import assemble, unjudged
@@ -55,6 +56,7 @@ def evaluate(
     )[0]
 
 
+@one_thread()
 def evaluate_keeping(
     approx: Any,
     decision: Decision,

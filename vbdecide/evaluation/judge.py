@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from vbdecide.core.errors import FitError
 from vbdecide.core.estimate import Estimate
 from vbdecide.core.types import Array
 from vbdecide.core.weighted import representative_rows
@@ -68,7 +69,18 @@ class Judgement:
     def worst(self) -> int:
         """The unit that is served worst."""
         rank = ("safe", "undetermined", "affected").index
-        keys = [(rank(f.verdict), f.regret.value / (f.tolerance.value + 1e-300), f.evpi.value) for f in self.units]
+        keys = [
+            (
+                rank(f.verdict),
+                max(
+                    (v.probability.value / v.allowed for v in f.violations if v.verdict == f.verdict != "safe"),
+                    default=0,
+                ),
+                f.regret.value / (f.tolerance.value + 1e-300),
+                f.evpi.value,
+            )
+            for f in self.units
+        ]
         return keys.index(max(keys))
 
 
@@ -86,6 +98,9 @@ def judge(
 ) -> Judgement:
     """Judge the ``actions`` at confidence 1 - ``alpha``, simultaneously over the units."""
     each = alpha / len(actions)
+    reference = replace(
+        reference, problems=[_solvable(*pair) for pair in zip(reference.problems, actions, strict=True)]
+    )
     regrets = [
         regret(p, reference.sample, a, each, repeats=reference.repeats, parameter_draws=reference.parameter_draws)
         for p, a in zip(reference.problems, actions, strict=True)
@@ -112,6 +127,17 @@ def judge(
     return Judgement(units, _with_growth(total))
 
 
+def _solvable(problem: Problem, action: Any) -> Problem:
+    """Where no action meets the constraints, regret is against those that break them no more than ``action`` does."""
+    try:
+        if not problem.allows(action):
+            problem.solve()
+    except FitError:
+        broken = zip(problem.constraints, problem.violations(action), strict=True)
+        return replace(problem, constraints=tuple(replace(c, limit=max(c.limit, p)) for c, p in broken if p < 1 - 1e-9))
+    return problem
+
+
 def _tolerance(decision: Decision, worth: Estimate) -> Estimate:
     return worth.scaled(TOLERATED_SHARE) if decision.tolerance is None else Estimate.exact(decision.tolerance)
 
@@ -132,7 +158,8 @@ def _predictive_worths(decision: Decision, reference: Side, simulation: Simulati
 
 
 def _violations(promised: Problem, reference: Side, at: int, action: Any, alpha: float) -> tuple[Violation, ...]:
-    found = violation_estimates(reference.problems[at], reference.sample, action, alpha)
+    problem = replace(reference.problems[at], constraints=promised.constraints)
+    found = violation_estimates(problem, reference.sample, action, alpha)
     return tuple(
         Violation(c.name, c.limit, c.allowed, promise, estimate, judge_against(estimate, Estimate.exact(c.allowed)))
         for c, promise, estimate in zip(promised.constraints, promised.violations(action), found, strict=True)

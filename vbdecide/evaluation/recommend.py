@@ -12,6 +12,7 @@ from vbdecide.approximators.fit import fit
 from vbdecide.approximators.weighting import ParetoSmoothed
 from vbdecide.core.errors import ConvergenceWarning, FitError, VbdecideError
 from vbdecide.core.estimate import Estimate
+from vbdecide.core.runtime import one_thread
 from vbdecide.core.types import Seed
 from vbdecide.decisions.decision import Decision
 from vbdecide.evaluation import wording
@@ -61,6 +62,7 @@ class Recommendation:
     __repr__ = __str__
 
 
+@one_thread()
 def recommend(
     model: Any,
     decision: Decision,

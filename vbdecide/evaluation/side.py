@@ -8,13 +8,14 @@ import numpy as np
 from vbdecide.core.draws import Draws
 from vbdecide.core.sample import Sample
 from vbdecide.core.types import Array
-from vbdecide.core.weighted import kish_size
+from vbdecide.core.weighted import kish_size, representative_rows
 from vbdecide.decisions.decision import Decision
 from vbdecide.decisions.problem import Problem
 from vbdecide.decisions.rowwise import require_rowwise
 from vbdecide.decisions.view import Columns, View, gather
 
 _FEWEST_REPEATS = 8
+_PILOT = 64
 
 
 @dataclass(frozen=True)
@@ -30,9 +31,13 @@ class Simulation:
         """About ``outcomes`` simulated numbers for each side; None for a decision about parameters."""
         if decision.predictive is None:
             return None
-        width = decision.simulate(View(draws, rows=np.arange(2)), 2, seed)[0].size
-        count = min(draws.n_draws, max(4096, outcomes // 128))
-        return cls(count, max(_FEWEST_REPEATS, int(outcomes / np.sqrt(width)) // count), seed)
+        rows = representative_rows(np.arange(draws.n_draws), draws.weights, _PILOT)
+        pilot = decision.simulate(View(draws, rows=rows), _PILOT, seed, shared=True)
+        budget = int(outcomes / np.sqrt(pilot[0].size))
+        # The less the parameters matter beside the noise, the more outcomes each draw needs.
+        repeats = max(128, 8 / np.sqrt(_share_of_parameters(pilot, _PILOT).min() + 1e-12))
+        count = min(draws.n_draws, max(4096, int(outcomes / repeats)))
+        return cls(count, max(_FEWEST_REPEATS, budget // count), seed)
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,7 +82,9 @@ class Side:
         weights = weights / weights.sum()
         size = min(whole.effective_size, kish_size(weights))
         blocks = np.unique(whole.blocks[rows], return_inverse=True)[1]
-        sample = Sample(quantity, np.repeat(weights / repeats, repeats), np.repeat(blocks, repeats), size * repeats)
+        # Outcomes of one draw are alike as far as the draw fixes them, and then show no more of a rare event.
+        worth = size * repeats / (1 + (repeats - 1) * float(_share_of_parameters(quantity, repeats).max()))
+        sample = Sample(quantity, np.repeat(weights / repeats, repeats), np.repeat(blocks, repeats), worth)
         return cls(draws, view.used, sample, decision.problems(quantity, sample.weights), repeats, size)
 
     def scores(self, actions: list[Any]) -> Array:
@@ -89,3 +96,14 @@ class Side:
         """Per-row ``values`` with this side's weights and blocks; simulated outcomes are thinned to ``most``."""
         sample = replace(self.sample, values=values)
         return sample.thinned(most) if self.repeats > 1 else sample
+
+
+def _share_of_parameters(outcomes: Array, repeats: int) -> Array:
+    """For each column, the share of the variance in its level or its spread that lies between draws."""
+    grouped = outcomes.reshape(len(outcomes) // repeats, repeats, -1)
+    grouped = grouped[:: 1 + grouped.size // 2**21]
+    shares = []
+    for values in grouped, np.abs(grouped - grouped.mean(axis=(0, 1))):
+        total = values.var(axis=(0, 1))
+        shares.append(np.divide(values.mean(axis=1).var(axis=0), total, out=np.ones(len(total)), where=total > 0))
+    return np.asarray(np.maximum(*shares))

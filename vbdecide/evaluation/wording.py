@@ -85,7 +85,11 @@ def _choice(report: "Report") -> str:
         tally = ", ".join(f"{verdicts.count(v)} {v}" for v in ("affected", "undetermined", "safe") if v in verdicts)
         unit = next(unit for unit in report.units if unit.label == report.decision["unit"])
         cost = f"regret {unit.regret.value:.3g} against a tolerance of {unit.tolerance:.3g}"
-        worst = "" if report.verdict == "safe" else f" Served worst: unit {unit.label}, with {cost}."
+        cost = "a broken constraint" if any(found.verdict == "affected" for found in unit.constraints) else cost
+        worst = f" Served worst: unit {unit.label}, with {cost}."
+        if unit.verdict != report.verdict:
+            worst = f" Their total is {report.verdict}."
+        worst = "" if report.verdict == "safe" else worst
         return f"Of {count} units: {tally}.{worst}"
     chosen, best = report.decision["action_text"], report.decision["best_action_text"]
     if report.best_action is None:
@@ -116,24 +120,29 @@ def _cause(report: "Report") -> list[str]:
     shares = sorted(((value / regret, part) for part, value in report.attribution.items()), reverse=True)
     # A share smaller than the regret's own error may be noise.
     least = min(max(0.05, 1 - report.regret.low / regret), shares[0][0])
-    named = [(share, part) for share, part in shares if abs(share) >= least]
-    rest = "; the other parts are within noise" if abs(1 - sum(share for share, _ in named)) > 0.1 else ""
-    cause = f"Cause: {', '.join(f'{part} {share:,.0%}' for share, part in named)}{rest}."
+    named, caveat = [(share, part) for share, part in shares if abs(share) >= least], ""
+    if abs(1 - sum(share for share, _ in named)) > 0.1:
+        named = [(share, part) for share, part in shares if abs(share) >= 0.05]
+        caveat = f" (shares under {least:.0%} may be noise)"
+    cause = f"Cause: {', '.join(f'{part} {share:,.0%}' for share, part in named)}{caveat}."
+    hurting = [part for part, left in report.repairs.items() if left > (1.25 + 2 * least) * regret]
     right = "mean_error" in report.metrics and report.metrics["mean_error"].status == "negligible"
-    lines = [
-        cause + (" The means are right." if right and abs(report.attribution["location"]) < least * regret else "")
-    ]
+    right = right and "location" not in (*hurting, *(part for _, part in named))
+    lines = [cause + (" The means are right." if right else "")]
     if report.driver:
-        (what, how), left = _REPAIRS[report.driver], max(report.repairs[report.driver], 0)
+        (what, how), left = _REPAIRS[report.driver], report.repairs[report.driver]
         if any(name in (report.approximation["method"] or "") for name in _CORRELATED):
             how = _FURTHER
-        lines.append(f"Repairing {what} alone would leave a cost of {left:.3g}: {how}.")
-    if hurting := [part for part, left in report.repairs.items() if left > (1.25 + 2 * least) * regret]:
+        rest = f"a cost of {left:.3g}" if left > 1e-3 * regret else "almost no cost"
+        lines.append(f"Repairing {what} alone would leave {rest}: {how}.")
+    if hurting:
         part = max(hurting, key=report.repairs.__getitem__)
         lines.append(
             f"Errors partly cancel: repairing {_REPAIRS[part][0]} alone would make it worse, "
             f"raising the cost to {report.repairs[part]:.3g}."
         )
+    if not report.driver:
+        lines.append("Repair them together, with a more flexible fit; vb.recommend tries some.")
     return lines
 
 

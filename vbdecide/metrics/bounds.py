@@ -44,9 +44,10 @@ def mean_bounds(
         return {}
     differences = [side.losses(action) - side.losses(best) for side in (reference, approx)]
     gap = float(reference.weights @ differences[0] - approx.weights @ differences[1])
-    known = reference.loss.constants(action, best)
+    summed = reference.quantity.ndim > 1 and reference.loss.estimates
+    known = None if summed else reference.loss.constants(action, best)
     if reference.quantity.ndim > 1:
-        lipschitz, span = 1.0, (np.inf if known is None or reference.loss.estimates else known[1])
+        lipschitz, span = 1.0, (np.inf if known is None else known[1])
     else:
         lipschitz, span = known or _estimate_constants(reference, approx.quantity, action, best)
     estimated = known is None and reference.quantity.ndim == 1

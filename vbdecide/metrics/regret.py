@@ -100,7 +100,8 @@ def regret(
     rivals = first_rivals(problem, sample, action, optima)
     loose, tight = _shifted_limits(problem, sample, optima[0], alpha)
     if problem.constraints and not isinstance(problem.actions, Choices):
-        rivals += [action, loose.solve(optima[0]), *([tight.solve(optima[0])] if _is_feasible(tight, rivals) else [])]
+        surely = [tight.solve(optima[0])] if tight and _is_feasible(tight, rivals) else []
+        rivals += [action, loose.solve(optima[0]), *surely]
     gains.add(rivals)
     for attempt in range(_REFINEMENTS + 1):
         upper = np.where([loose.allows(rival) for rival in gains.rivals], gains.limits(1, critical, alpha), -np.inf)
@@ -118,9 +119,9 @@ def regret(
     value = float(plain.max())
     order = np.argsort(gains.rivals) if isinstance(problem.actions, Interval) else slice(None)
     lower = gains.limits(-1, simultaneous_critical_value(gains.residuals[:, order], sample, alpha), alpha)
-    low = float(np.where([tight.allows(rival) for rival in gains.rivals], lower, -np.inf).max())
+    low = float(np.where([bool(tight and tight.allows(rival)) for rival in gains.rivals], lower, -np.inf).max())
     high = np.inf if _runs_off(problem, gains.rivals, upper, gains.rounding) else float(upper.max())
-    if tight.allows(action):
+    if tight and tight.allows(action):
         low = max(low, 0.0)
     if problem.allows(action) and value <= gains.rounding:
         best, value = action, 0.0
@@ -151,16 +152,21 @@ def violation_estimates(problem: Problem, sample: Sample, action: Any, alpha: fl
     return estimates
 
 
-def _shifted_limits(problem: Problem, sample: Sample, best: Any, alpha: float) -> tuple[Problem, Problem]:
-    """The problem with limits that admit every action that may be allowed, and only those that surely are."""
+def _shifted_limits(problem: Problem, sample: Sample, best: Any, alpha: float) -> tuple[Problem, Problem | None]:
+    """The problem with limits that admit every action that may be allowed, and only those that surely are.
+
+    The second is None where a limit is too small for these draws to show that any action meets it.
+    """
     loose, tight = [], []
     for constraint, found in zip(problem.constraints, violation_estimates(problem, sample, best, alpha), strict=True):
         limit = constraint.limit
         error = sample.critical_value(alpha) * np.sqrt(limit * (1 - limit) / sample.effective_size)
         error = max(error, found.high - found.value)
         loose.append(replace(constraint, limit=min(limit + error, 1 - 1e-9)))
-        tight.append(replace(constraint, limit=max(limit - error, 1e-12)))
-    return replace(problem, constraints=tuple(loose)), replace(problem, constraints=tuple(tight))
+        if limit > error:
+            tight.append(replace(constraint, limit=limit - error))
+    sure = replace(problem, constraints=tuple(tight)) if len(tight) == len(loose) else None
+    return replace(problem, constraints=tuple(loose)), sure
 
 
 def _is_feasible(problem: Problem, actions: list[Any]) -> bool:

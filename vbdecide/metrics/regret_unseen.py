@@ -19,6 +19,10 @@ _EXTREME_DRAWS = 20
 _FEWEST_BEYOND_QUANTILE = 5
 _FEWEST_IN_CVAR = 15
 _MOST_ROWS = 40_000
+# Multiples of the most extreme draw's distance, each with the share of an unseen event that may lie so far out.
+_STRETCHES = {1.2: 1.0, 1.5: 0.1, 2.0: 0.01}
+# Exponential scores are capped above this, which is no sign of a limit.
+_OVERFLOW = 1e80
 
 
 def losses_beyond(problem: Problem, action: Any, values: Array) -> Array:
@@ -33,7 +37,7 @@ def losses_beyond(problem: Problem, action: Any, values: Array) -> Array:
 class Probes:
     """Values of the quantity that stand for events never seen, each with the weight of one draw there.
 
-    ``values`` stacks the extreme draws, points just beyond them, and two sets of points far beyond.
+    ``values`` stacks the extreme draws, points at each of ``_STRETCHES`` beyond them, and two sets far beyond.
     """
 
     values: Array
@@ -47,12 +51,12 @@ class Probes:
         edges = quantity[np.concatenate([flat.argmin(axis=0)[:64], flat.argmax(axis=0)[:64]])]
         centre = _centre(quantity)
         if (states := problem.loss.states(quantity)) is not None:
-            edges, values = states, np.concatenate([states] * 4)
+            edges, values = states, np.concatenate([states] * (len(_STRETCHES) + 3))
         else:
             reach = edges - centre
             if quantity.ndim == 1:
                 reach = np.where(reach == 0, np.array([-1, 1]) * (np.ptp(edges) or 1.0), reach)
-            values = np.concatenate([edges, *(centre + stretch * reach for stretch in (1.2, 1e3, 1e4))])
+            values = np.concatenate([edges, *(centre + stretch * reach for stretch in (*_STRETCHES, 1e3, 1e4))])
         mass = np.full(len(edges), 1 / sample.effective_size)
         if quantity.ndim == 1 and len(quantity) > 10 * _EXTREME_DRAWS and np.ptp(sample.weights) > 0:
             # A proposal that visits a tail often leaves less room for a surprise there.
@@ -63,11 +67,12 @@ class Probes:
 
     def reach(self, values: Array) -> Array:
         """For functions at the probes, shape (probes, k): one unseen draw's largest effect on each mean."""
-        edge, near, far, farther = values.reshape(4, len(self.mass), -1)
+        edge, *near, far, farther = values.reshape(len(_STRETCHES) + 3, len(self.mass), -1)
         with np.errstate(invalid="ignore"):
-            # A function that levels off is taken at its limit; any other, just beyond the draws.
-            limit = np.where(np.abs(far - farther) <= 1e-3 * np.abs(far), far, np.nan)
-        worst = np.nan_to_num(np.fmax.reduce([edge, near, limit]), nan=0.0, posinf=1e300)
+            # A function that levels off is taken at its limit; any other, a little beyond the draws.
+            level = (np.abs(far - farther) <= 1e-3 * np.abs(far)) & (np.abs(far) < _OVERFLOW)
+        beyond = [share * at for share, at in zip(_STRETCHES.values(), near, strict=True)]
+        worst = np.nan_to_num(np.fmax.reduce([edge, *beyond, np.where(level, far, np.nan)]), nan=0.0, posinf=1e300)
         return np.asarray((np.maximum(worst, 0) * self.mass[:, None]).max(axis=0))
 
 
@@ -127,7 +132,7 @@ def check_tails(problem: Problem, sample: Sample, function: Callable[[Array], Ar
             unproven |= not _lighter_than_exponential(distance, sample)
             heavy |= _dominated(np.abs(terms) * sample.weights)
         else:
-            heavy |= _dominated(np.maximum(distance, 0) ** power, tail_factor=2.0)
+            heavy |= _dominated(np.maximum(distance, 0) ** power, 2.0, power)
     return TailCheck(heavy, unproven)
 
 
@@ -155,7 +160,7 @@ def _growth(function: Callable[[Array], Array], centre: Array, edge: float) -> f
     return float(powers[-1]) if len(powers) else 0.0
 
 
-def _dominated(terms: Array, tail_factor: float = 1.0) -> bool:
+def _dominated(terms: Array, tail_factor: float = 1.0, power: float = 1.0) -> bool:
     """Whether non-negative terms have a tail so heavy that their mean may not exist."""
     positive = terms[terms > 0]
     if len(positive) < 100 or positive.max() < 0.02 * positive.sum():
@@ -164,7 +169,11 @@ def _dominated(terms: Array, tail_factor: float = 1.0) -> bool:
     largest = np.unique(positive)[-10:]
     if len(largest) == 10 and largest[-1] < 1.7 * largest[0]:
         return False
-    return tail_shape(positive, tail_factor) > HEAVY_SHAPE
+    shape = tail_shape(positive, tail_factor)
+    if power > 1.2:
+        # The fit to a power overstates a lognormal's tail, and that to its root is noisier.
+        shape = (shape + power * tail_shape(positive ** (1 / power), tail_factor)) / 2
+    return shape > HEAVY_SHAPE
 
 
 def _lighter_than_exponential(values: Array, sample: Sample) -> bool:

@@ -33,15 +33,17 @@ class Predictor:
 
     def simulate(self, draws: Values, rng: np.random.Generator) -> Array:
         """One new outcome for each draw and row: shape (draws,) for one row, else (draws, rows)."""
-        generator = np.random.default_rng(rng)
-
-        def outcomes(eta: Array, scales: Sequence[Array], trials: Array | None) -> Array:
-            return self.family.quantile(uniforms(len(eta), eta.shape[1], generator), eta, scales, trials)
-
-        values = self._map(draws, outcomes, self.scales)
+        values = self._map(draws, self.family.quantile, self.scales, np.random.default_rng(rng))
         return values[:, 0] if len(self.rows) == 1 else values
 
-    def _map(self, draws: Values, function: Callable[..., Array], names: Sequence[str | float]) -> Array:
+    def _map(
+        self,
+        draws: Values,
+        function: Callable[..., Array],
+        names: Sequence[str | float],
+        rng: np.random.Generator | None = None,
+    ) -> Array:
+        """Apply ``function`` to the linear predictor in blocks; with ``rng``, to uniform noise as well."""
         beta = np.asarray(draws[self.beta], dtype=float)
         n, p = len(beta), self.rows.x.shape[1]
         if beta.shape != (n, p):
@@ -50,9 +52,12 @@ class Predictor:
             raise InputError(f"{n} draws of {len(self.rows)} rows would take over 4 GB; pass fewer rows as new_rows.")
         effects = [np.asarray(draws[name]) for name in self.effects]
         scales = [np.reshape(draws[s], (n, 1)) if isinstance(s, str) else np.full((n, 1), s) for s in names]
-        values, block = np.empty((n, len(self.rows))), max(1, CACHE_CELLS // len(self.rows))
+        # The noise is drawn in one call, so that a stratified generator can spread it over each draw's outcomes.
+        values = np.empty((n, len(self.rows))) if rng is None else uniforms(n, len(self.rows), rng)
+        block = max(1, CACHE_CELLS // len(self.rows))
         with np.errstate(all="ignore"):
             for part in batches(n, block):
                 eta = self.rows.predictor(beta[part].T, [effect[part].T for effect in effects]).T
-                values[part] = function(eta, [scale[part] for scale in scales], self.rows.trials)
+                noise = () if rng is None else (values[part],)
+                values[part] = function(*noise, eta, [scale[part] for scale in scales], self.rows.trials)
         return values

@@ -13,7 +13,7 @@ import numpy as np
 from vbdecide.approximators.curvature import pulled_back
 from vbdecide.core.densities import Gaussian
 from vbdecide.core.errors import FitError
-from vbdecide.core.runtime import progress
+from vbdecide.core.runtime import one_thread, progress
 from vbdecide.core.types import Array
 from vbdecide.models.base import BaseModel
 from vbdecide.references.deadline import Deadline, OutOfTime
@@ -140,11 +140,8 @@ def _run(model: BaseModel, plan: ChainPlan, deadline: Deadline) -> Chain:
     nothing = Chain(np.empty((0, model.dim)), np.empty(0), np.empty(0, dtype=bool))
     if not deadline.left:
         return nothing
-    from threadpoolctl import threadpool_limits
-
     callbacks = _Callbacks(model, plan.guide)
-    # Threaded sums round differently, and a chain turns that into different draws.
-    with threadpool_limits(1, "blas"):
+    with one_thread():
         trace = _wait(_start(callbacks, plan), callbacks, plan, deadline)
     if callbacks.iterations <= plan.tune:
         return nothing
