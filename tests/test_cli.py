@@ -45,6 +45,8 @@ def test_exit_status_and_json(capsys):
         ("good.csv", [], "needs a loss"),
         ("good.csv", [*LIMIT, "--nonsense"], "--help"),
         ("good.csv", [*LIMIT, "--plot", "nowhere/out.png"], "Cannot write"),
+        ("good.csv", [*LIMIT, "--html", "narrow.csv"], "end its name with .html"),
+        ("good.csv", [*LIMIT, "--of", "y"], "given twice"),
         ("nan.csv", LIMIT, "NaN"),
         ("point.csv", LIMIT, "point"),
     ],

@@ -6,6 +6,7 @@ import gc
 import os
 import sys
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -21,7 +22,17 @@ exit status: 0 when a report was made, 2 for bad input, 1 under --strict unless 
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        raise InputError(f"{message}; see {self.prog} --help.")
+        hint = ", which must come before --reference" if message.endswith("required: FIT") else ""
+        raise InputError(f"{message}{hint}; see {self.prog} --help.")
+
+
+class _Once(argparse.Action):
+    """A second value would silently replace the first, and with it a verdict."""
+
+    def __call__(self, parser: Any, namespace: Any, values: Any, option_string: str | None = None) -> None:
+        if getattr(namespace, self.dest) is not None:
+            parser.error(f"{option_string} is given twice; put several decisions in one --decisions file")
+        setattr(namespace, self.dest, values)
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -34,20 +45,20 @@ def _parser() -> argparse.ArgumentParser:
     demo.set_defaults(run=_demo)
     commands.add_parser("losses", help="list the losses and their parameters").set_defaults(run=_losses)
     for name, summary, files in (
-        ("evaluate", "judge one fit", "the fit's draws; several files are its chains"),
+        ("evaluate", "judge one fit", "the fit's draws; several files must be its MCMC chains"),
         ("compare", "judge several fits against one reference", "one file of draws for each fit"),
     ):
         command = commands.add_parser(name, help=summary, description=summary, **style)
         command.set_defaults(run=_judge)
-        add = command.add_argument
+        add, once = command.add_argument, partial(command.add_argument, action=_Once)
         add("fits", nargs="+", metavar="FIT", help=files)
         add("--reference", nargs="+", action="extend", metavar="FILE", help="MCMC draws of the same model")
-        add("--loss", help="a loss and its parameters, such as quantile:level=0.95")
-        add("--of", metavar="EXPRESSION", help='the quantity that the loss sees, such as "theta[1] - theta[2]"')
-        add("--risk", help="mean (the default), cvar:level=0.9 or entropic:aversion=1")
-        add("--actions", help="[1,2,5], interval:low=0,high=9 or integers:low=0,high=9")
-        add("--tolerance", type=float, help="the regret that does not matter (default: 5%% of EVPI)")
-        add("--decisions", metavar="TOML", help="a file of [[decision]] tables, in place of the five options above")
+        once("--loss", help="a loss and its parameters, such as quantile:level=0.95")
+        once("--of", metavar="EXPRESSION", help='the quantity that the loss sees, such as "theta[1] - theta[2]"')
+        once("--risk", help="mean (the default), cvar:level=0.9 or entropic:aversion=1")
+        once("--actions", help="[1,2,5], interval:low=0,high=9 or integers:low=0,high=9")
+        once("--tolerance", type=float, help="the regret that does not matter (default: 5%% of EVPI)")
+        once("--decisions", metavar="TOML", help="a file of [[decision]] tables, in place of the five options above")
         add("--index-base", type=int, choices=(0, 1), help="what to call the first element, in every file")
         add("--json", action="store_true", help="print JSON in place of text")
         add("--plot", metavar="FILE", help="save a figure (.png, .pdf or .svg)")

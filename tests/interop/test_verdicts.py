@@ -44,3 +44,16 @@ def test_a_stan_files_own_densities_show_harm_but_never_safety(read_text, shift,
     rows = "".join(f"0,{-((1.1 * x + shift) ** 2) / 2},{-(x**2) / 2},{1.1 * x + shift}\n" for x in z)
     fit = read_text(f"lp__,log_p__,log_g__,mu\n0,0,0,{shift}\n{rows}")
     assert vb.evaluate(fit, vb.Decision("squared", of="mu"), rng=0).verdict == verdict
+
+
+@pytest.mark.parametrize("names", [("meanfield", "fullrank"), ("meanfield", "sample_1"), ("pathfinder", "laplace")])
+def test_separate_fits_are_not_pooled_as_chains(shared, names):
+    with pytest.raises(vb.InputError, match=r"separate fits|chains of one fit"):
+        vb.read([shared / f"fits/mesquite/{name}.csv" for name in names])
+
+
+def test_a_reference_of_another_model_is_refused():
+    x = np.random.default_rng(0).normal(size=(1000, 4))
+    fit, reference = {"sigma": x[:, 0], "beta": x[:, 1:]}, {"sigma": x[:, 0], "beta": x[:, 2:]}
+    with pytest.raises(vb.InputError, match="same model"):
+        vb.evaluate(fit, vb.Decision(UPPER, "sigma"), reference)

@@ -94,10 +94,20 @@ def test_each_result_gives_a_rectangular_table_with_its_regret():
         (budget(), budget().regret["family"]),
     ):
         latex, markdown = vb.plots.to_latex(result), vb.plots.to_markdown(result)
-        assert f"& {regret.value:.3g} " in latex and f"| {regret.value:.3g} " in markdown
+        assert f"& ${regret.value:.3g}$ " in latex and f"| {regret.value:.3g} " in markdown
         columns = len(re.search(r"{(l+)}", latex)[1])
         assert {row.count(" & ") + 1 for row in latex.splitlines() if row.endswith(r"\\")} == {columns}
         assert {row.count(" | ") + 1 for row in markdown.splitlines()} == {columns}
+
+
+def test_numbers_are_typeset_in_latex():
+    rows = vb.plots.to_latex(pd.DataFrame({"x": ["5.08e-05", ">= 1.95", "-1 to inf", "2 [-1e+03, 3]"]})).splitlines()
+    assert [row.removesuffix(r" \\") for row in rows[4:8]] == [
+        r"$5.08\times10^{-5}$",
+        r"$\geq 1.95$",
+        r"$-1$ to $\infty$",
+        r"$2$ $[-1\times10^{3}, 3]$",
+    ]
 
 
 def test_a_frame_keeps_its_named_index_and_leaves_missing_cells_empty():

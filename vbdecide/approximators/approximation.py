@@ -159,5 +159,8 @@ def announced(approximation: Fitted) -> Fitted:
 def model_and_density(approximation: Approximation, purpose: str) -> tuple[BaseModel, Density]:
     """The model and density of an approximation, or an error that says ``purpose`` needs them."""
     if not isinstance(approximation, Approximation) or approximation.model is None or approximation.density is None:
-        raise InputError(f"{purpose} needs an approximation with a model and a density, such as vb.fit gives.")
+        raise InputError(
+            f"{purpose} needs an approximation with a model and a density, such as vb.fit gives; "
+            "convert another library's fit with vb.interop.as_approximation(fit)."
+        )
     return approximation.model, approximation.density

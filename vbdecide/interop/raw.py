@@ -79,6 +79,12 @@ def join(parts: Sequence[RawDraws]) -> RawDraws:
         if not sum(part.chains) and not part.unusable:
             raise InputError(f"{part.name} holds no draws; check that the fit finished.")
         unusable = _not_finite(part) | part.unusable | unusable
+    methods = dict.fromkeys(part.method for part in parts if part.method)
+    if len(parts) > 1 and (len(methods) > 1 or any(part.independent and part.method for part in parts)):
+        raise InputError(
+            f"{listed(part.name for part in parts)} are separate fits ({listed(methods)}), not the chains of one; "
+            "read each by itself, or judge them side by side with compare."
+        )
     return replace(
         first,
         name=first.name if len(parts) == 1 else f"{first.name} and {len(parts) - 1} more",

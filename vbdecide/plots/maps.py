@@ -8,6 +8,7 @@ from matplotlib.colors import to_rgb
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
+from vbdecide.core.errors import unknown
 from vbdecide.core.estimate import Estimate
 from vbdecide.evaluation.compare import Comparison
 from vbdecide.evaluation.report import Report
@@ -27,14 +28,16 @@ _FILLS = VERDICT_COLOURS | {"negligible": VERDICT_COLOURS["safe"], None: "#fffff
 _MEANINGS = {"safe": "safe, or negligible", "undetermined": "undetermined", "affected": "affected", None: "not judged"}
 
 
-def metric_map(comparison: Comparison, axes: Any = None) -> Figure:
+def metric_map(comparison: Comparison, axes: Any = None, *, decision: str | None = None) -> Figure:
     """For each decision, every approximation's regret beside its distances, coloured by verdict or status.
 
     A distance that is ``affected`` says that the distributions differ; only the regret says that it matters.
-    ``axes`` holds one matplotlib axes for each decision.
+    ``axes`` holds one matplotlib axes for each decision, or for the one ``decision`` chosen.
     """
     expect(comparison, Comparison)
-    names, decisions = comparison.approximations, comparison.decisions
+    if decision is not None and decision not in comparison.decisions:
+        raise unknown("decision", decision, comparison.decisions)
+    names, decisions = comparison.approximations, comparison.decisions if decision is None else [decision]
     columns = [name for name in _COLUMNS if any(name in report.metrics for report in comparison.reports.values())]
     with drawing(axes, (DOUBLE, 0.5 + len(decisions) * (0.3 + 0.33 * len(names))), rows=len(decisions)) as canvas:
         for panel, decision in zip(canvas.panels, decisions, strict=True):

@@ -7,6 +7,7 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
+from vbdecide.core.errors import InputError
 from vbdecide.core.runtime import replacing
 from vbdecide.evaluation import wording
 from vbdecide.evaluation.compare import Comparison
@@ -27,6 +28,8 @@ def save_html(result: Report | Comparison, path: str | os.PathLike[str]) -> None
     import jinja2
 
     expect(result, Report, Comparison)
+    if not os.fspath(path).lower().endswith((".html", ".htm")):
+        raise InputError(f"Cannot save a page as {path}, which could overwrite other work; end its name with .html.")
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("vbdecide.plots", "."),
         autoescape=True,

@@ -25,14 +25,26 @@ _LATEX = str.maketrans(
         "*": "{*}",
     }
 )
+_NUMBER = r"-?(?:\d+\.?\d*(?:e[+-]\d+)?|inf)"
+_NUMBERS = re.compile(rf"(?:[<>]= )?{_NUMBER}(?: to {_NUMBER}| \[{_NUMBER}, {_NUMBER}\])?")
+_MATHEMATICS = {">=": r"\geq", "<=": r"\leq", "inf": r"\infty", " to ": "$ to $", " [": "$ $["}
 _MARKDOWN = re.compile(r"[\\`*_\[\]<>|~&$]")
 
 
 def to_latex(result: Any) -> str:
     """A ``tabular`` with the rules of the booktabs package, from a report, comparison, error budget or DataFrame."""
-    header, *rows = (" & ".join(cell.translate(_LATEX) for cell in row) + r" \\" for row in _rows(result))
+    header, *rows = (" & ".join(map(_latex, row)) + r" \\" for row in _rows(result))
     opening = rf"\begin{{tabular}}{{{'l' * (header.count(' & ') + 1)}}}"
     return "\n".join([opening, r"\toprule", header, r"\midrule", *rows, r"\bottomrule", r"\end{tabular}", ""])
+
+
+def _latex(cell: str) -> str:
+    if not _NUMBERS.fullmatch(cell):
+        return cell.translate(_LATEX)
+    cell = re.sub(r"e\+?(-?)0*(\d+)", r"\\times10^{\1\2}", cell)
+    for plain, typeset in _MATHEMATICS.items():
+        cell = cell.replace(plain, typeset)
+    return f"${cell}$"
 
 
 def to_markdown(result: Any) -> str:
