@@ -149,7 +149,6 @@ FITS = {
     "cavi": fitting("cavi", conjugate),
     "forward KL": fitting(A.ForwardKL()),
     "alpha divergence": fitting(A.Alpha(0.5)),
-    "importance-weighted bound": fitting(A.ImportanceWeighted(8)),
     "minibatches": fitting(A.Variational(gradient=A.Minibatch(500))),
     "score gradient": fitting(A.Variational(gradient="score")),
     "loss-calibrated": fitting(A.LossCalibrated(SLOPE)),
@@ -202,7 +201,7 @@ FIGURES = {
     "tails": drawing(P.tails),
     "units": drawing(P.units, "units"),
     "metric_map": drawing(P.metric_map, "comparison"),
-    "regret_against": drawing(P.regret_against, "comparison"),
+    "regret_against": drawing(partial(P.regret_against, decision="0.95"), "comparison"),
     "regret_across": drawing(P.regret_across, "comparison"),
     "contours": drawing(lambda sides: P.contours(*sides, "theta[0]", "theta[1]"), "draws"),
     "elbo_trace": drawing(P.elbo_trace, "fit"),
@@ -229,6 +228,7 @@ JOBS = [
         )
         for name, prepare in jobs.items()
     ),
+    Job("fit", "importance-weighted bound", "rows", 300, fitting(A.ImportanceWeighted(8))),
     Job("report", "listed actions", "actions", 500, listed),
     Job("report", "many units", "units", 50, with_width(L.Quantile(0.9), "theta")),
     Job("report", "top 3 of many", "items", 50, with_width(L.TopK(3), "theta")),

@@ -47,10 +47,11 @@ def against_transport() -> None:
 
 def main() -> None:
     start_up()
-    against_transport()
+    # These come first, as a child's peak memory starts from its parent's.
     for name, code in LARGEST.items():
         wall, _, peak = np.round(measure(_SET_UP + code), 1)
         print(f"{name}: {wall} s, {peak:,.0f} MB (target: 2,000)", flush=True)
+    against_transport()
 
 
 if __name__ == "__main__":

@@ -44,7 +44,9 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
     small = FIXTURES / "meanfield.csv", FIXTURES / "sample_1.csv"
-    compare("Small file against import ot (target: 1.5)", *small, "theta[1]", "import ot", options.repeats)
+    # The baseline is not to be slowed by JAX, which POT imports if it is installed.
+    plain = "import os; os.environ['POT_BACKEND_DISABLE_JAX'] = '1'; import ot"
+    compare("Small file against import ot (target: 1.5)", *small, "theta[1]", plain, options.repeats)
     rng = np.random.default_rng(0)
     with tempfile.TemporaryDirectory() as folder:
         fit, large = Path(folder, "fit.csv"), Path(folder, "large.csv")

@@ -30,7 +30,7 @@ def logistic(rows):
 def run(**options):
     decisions = [vb.Decision(loss, "u") for loss in (vb.losses.Squared(), vb.losses.Quantile(0.95))]
     start = time.perf_counter()
-    frame = vb.study({n: logistic(n) for n in (300, 3000)}, ["meanfield", "fullrank"], decisions, 25, **options)
+    frame = vb.study({n: logistic(n) for n in (2000, 20_000)}, ["meanfield", "fullrank"], decisions, 25, **options)
     return frame, time.perf_counter() - start
 
 

@@ -70,9 +70,6 @@ def _parser() -> argparse.ArgumentParser:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command and give its exit status."""
-    # POT imports every array library it finds, which costs seconds, and this process needs none of them.
-    for library in ("PYTORCH", "JAX", "CUPY", "TENSORFLOW"):
-        os.environ.setdefault(f"POT_BACKEND_DISABLE_{library}", "1")
     # Most of a short run is imports, whose many lasting objects the collector would scan again and again.
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)

@@ -45,19 +45,18 @@ class _Parts:
         # Shuffling first breaks ties at random.
         shuffle = rng.permutation(len(weights))
         values, self.weights = np.ascontiguousarray(values[shuffle].T), weights[shuffle]
-        self.order = np.argsort(values, axis=1)
+        self.order = np.argsort(values, axis=1).astype(np.int32)
         self.sorted = np.take_along_axis(values, self.order, axis=1)
-        self.sorted_weights = self.weights[self.order]
-        self.cumulative = np.cumsum(self.sorted_weights, axis=1)
         self.mean = weighted_mean(values.T, self.weights)
         self.sd = np.sqrt((values - self.mean[:, None]) ** 2 @ self.weights)
 
     def at_ranks_of(self, other: "_Parts") -> Array:
         """This side's marginals, arranged in the other's ranks."""
         result = np.empty(other.sorted.shape)
-        for row, ranks in enumerate(other.cumulative - other.sorted_weights / 2):
-            at = np.minimum(np.searchsorted(self.cumulative[row], ranks), len(self.weights) - 1)
-            result[row, other.order[row]] = self.sorted[row, at]
+        for row, order in enumerate(other.order):
+            ranks = np.cumsum(other.weights[order]) - other.weights[order] / 2
+            at = np.searchsorted(np.cumsum(self.weights[self.order[row]]), ranks)
+            result[row, order] = self.sorted[row, np.minimum(at, len(self.weights) - 1)]
         return result
 
 
@@ -108,7 +107,9 @@ class Hybrids:
         """The values and weights of the hybrid that takes each of ``PARTS`` from side 0 or 1."""
         location, scale, ranks, shape = (self.sides[side] for side in taken)
         ratio = scale.sd / np.where(self.whole < 0, shape.sd, 1)
-        values = (self.arranged[taken[2]][taken[3]] - shape.mean[:, None]) * ratio[:, None] + location.mean[:, None]
+        values = self.arranged[taken[2]][taken[3]] - shape.mean[:, None]
+        values *= ratio[:, None]
+        values += location.mean[:, None]
         for row in np.flatnonzero(self.whole >= 0):
             values[row] = self.arranged[taken[2]][taken[self.whole[row]]][row]
         for row in np.flatnonzero(self.counts):
@@ -132,6 +133,7 @@ def attribute(decision: Decision, settled: Settled, rng: np.random.Generator) ->
     thinned = [_coordinates(side.draws, truth.columns, rows) for side in (truth, settled.approx)]
     free = _is_linear(decision, settled, thinned[0][0])
     hybrids = Hybrids([values for values, _ in thinned], [weights for _, weights in thinned], free, rng)
+    del thinned
     least = [problem.risk_of(finding.best) for problem, finding in zip(truth.problems, findings, strict=True)]
 
     drift = None

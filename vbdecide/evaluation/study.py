@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import closing, suppress
+from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -10,7 +10,18 @@ from vbdecide.core.errors import InputError, check_count, unknown
 from vbdecide.core.runtime import progress, require
 from vbdecide.evaluation.compare import named_decisions
 from vbdecide.evaluation.report import Report, row
-from vbdecide.evaluation.study_cell import Cell, Packed, compute, describe, forget, stream
+from vbdecide.evaluation.study_cell import (
+    Cell,
+    Outcome,
+    Packed,
+    compute,
+    compute_and_store,
+    describe,
+    forget,
+    store_outcome,
+    stored,
+    stream,
+)
 from vbdecide.references.ladder import METHODS
 
 if TYPE_CHECKING:
@@ -18,7 +29,6 @@ if TYPE_CHECKING:
 
 MOST_CELLS = 1_000_000
 _AXES = ("dataset", "approximator", "decision", "seed")
-Outcome = tuple[str, str | None, str | None]
 
 
 def study(
@@ -63,15 +73,12 @@ def study(
     cells = _plan(datasets, approximators, decisions, seeds, reference)
     folder = None if store is None else _folder(store)
     wanted = {cell.key: cell for cell in cells.values() if isinstance(cell, Cell)}
-    rows = {key: found for key in wanted if folder and (found := _stored(folder / f"{key}.json"))}
+    rows = {key: _row(report) for key in wanted if (report := stored(folder, key))}
     pending = [cell for key, cell in wanted.items() if key not in rows]
-    outcomes = _on_cluster(pending, client) if client is not None else _on_this_machine(pending, n_jobs)
+    outcomes = _on_cluster(pending, client, folder) if client is not None else _on_this_machine(pending, n_jobs, folder)
     with progress("study", len(pending), "cell") as bar, closing(outcomes):  # type: ignore[type-var]
         for key, text, error in outcomes:
-            report = None if text is None else Report.from_json(text)
-            rows[key] = {"error": error} if report is None else _row(report)
-            if folder and report:
-                report.save(folder / f"{key}.json")
+            rows[key] = {"error": error} if text is None else _row(Report.from_json(text))
             bar.update()
     frame = pd.DataFrame(
         dict(zip(_AXES, place, strict=True)) | (rows[cell.key] if isinstance(cell, Cell) else {"error": cell})
@@ -121,13 +128,7 @@ def _folder(store: str | os.PathLike[str]) -> Path:
         Path(store).mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise InputError(f"Cannot make the folder {store}: {error.strerror}; choose another store.") from None
-    return Path(store)
-
-
-def _stored(path: Path) -> dict[str, Any] | None:
-    with suppress(InputError):
-        return _row(Report.load(path))
-    return None
+    return Path(store).resolve()
 
 
 def _row(report: Report) -> dict[str, Any]:
@@ -135,38 +136,43 @@ def _row(report: Report) -> dict[str, Any]:
     return row(report) | {"converged": converged, "reference": method, "error": None}
 
 
-def _on_this_machine(cells: list[Cell], n_jobs: int) -> Iterator[Outcome]:
-    from joblib import Parallel, delayed
+def _on_this_machine(cells: list[Cell], n_jobs: int, folder: Path | None) -> Iterator[Outcome]:
+    from joblib import Parallel, delayed, effective_n_jobs
     from joblib.externals.loky.process_executor import TerminatedWorkerError
 
     pending, alone = {cell.key: cell for cell in cells}, 0
+    workers = effective_n_jobs(n_jobs)
+    # Cells of one model and seed share a reference, so they go to a worker together while that leaves none idle.
+    together = len(cells) // max(len({(cell.model, cell.seed) for cell in cells}), 2 * workers) or 1
     try:
         while pending:
             # After a worker dies, the cells that may have been running go one by one, to find any that kills it.
             batch = list(pending.values())[: 1 if alone else None]
-            parallel = Parallel(n_jobs, return_as="generator_unordered", batch_size=1)
+            parallel = Parallel(n_jobs, return_as="generator_unordered", batch_size=together)
             try:
-                for outcome in parallel(delayed(compute)(cell) for cell in batch):
+                for outcome in parallel(delayed(compute_and_store)(cell, folder) for cell in batch):
                     del pending[outcome[0]]
                     yield outcome
             except TerminatedWorkerError:
                 if alone:
                     yield pending.pop(batch[0].key).key, None, "The worker died; it may have run out of memory."
                 else:
-                    alone = 1 + 2 * (n_jobs if n_jobs > 0 else os.cpu_count() or 1)
+                    alone = 1 + 2 * workers * together
             alone = max(alone - 1, 0)
     finally:
         forget()
 
 
-def _on_cluster(cells: list[Cell], client: Any) -> Iterator[Outcome]:
+def _on_cluster(cells: list[Cell], client: Any, folder: Path | None) -> Iterator[Outcome]:
     futures = {client.submit(compute, cell, pure=False, priority=-place): cell.key for place, cell in enumerate(cells)}
     try:
         for future in require("distributed", "dask").as_completed(list(futures)):
             key = futures.pop(future)
             try:
-                yield future.result()
+                outcome = future.result()
             except Exception as error:
-                yield key, None, describe(error)
+                outcome = key, None, describe(error)
+            # A cluster's workers need not see this folder.
+            yield store_outcome(folder, outcome)
     finally:
         client.cancel(list(futures))

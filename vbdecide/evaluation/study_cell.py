@@ -2,23 +2,28 @@
 
 import pickle
 import warnings
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
+from pathlib import Path
 from typing import Any, Self
 
 import cloudpickle
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from vbdecide import __version__
 from vbdecide.approximators.fit import fit
 from vbdecide.core.errors import ConvergenceWarning, InputError
 from vbdecide.core.fingerprint import fingerprint
+from vbdecide.core.runtime import one_thread
 from vbdecide.evaluation.evaluate import evaluate
+from vbdecide.evaluation.report import Report
 from vbdecide.evaluation.settle import FIRST_SIZE
 from vbdecide.interop.objects import as_model
 from vbdecide.references.ladder import build_reference
 from vbdecide.references.reference import Reference
+
+Outcome = tuple[str, str | None, str | None]
 
 
 @dataclass(frozen=True)
@@ -81,11 +86,10 @@ def _fit(model: Packed, approximator: Packed, reference: str, seed: int) -> Any:
     return method(shared, rng) if callable(method) else fit(shared, method, rng=rng)
 
 
-def compute(cell: Cell) -> tuple[str, str | None, str | None]:
+def compute(cell: Cell) -> Outcome:
     """The cell's key, then its report as JSON or else its error."""
     try:
-        # Threaded linear algebra adds in another order, and the last digits would differ between machines' set-ups.
-        with threadpool_limits(1), warnings.catch_warnings():
+        with one_thread(), warnings.catch_warnings():
             warnings.simplefilter("ignore", ConvergenceWarning)
             approx = _fit(cell.model, cell.approximator, cell.reference, cell.seed)
             reference = _reference(cell.model, cell.reference, cell.seed)
@@ -93,6 +97,28 @@ def compute(cell: Cell) -> tuple[str, str | None, str | None]:
     except Exception as error:
         return cell.key, None, describe(error)
     return cell.key, report.to_json(), None
+
+
+def stored(folder: Path | None, key: str) -> Report | None:
+    """A finished cell's report, if the folder holds a whole one."""
+    with suppress(InputError):
+        return Report.load(folder / f"{key}.json") if folder else None
+    return None
+
+
+def store_outcome(folder: Path | None, outcome: Outcome) -> Outcome:
+    """Keep the outcome's report, if it has one and there is a folder."""
+    key, text, _ = outcome
+    if folder and text:
+        Report.from_json(text).save(folder / f"{key}.json")
+    return outcome
+
+
+def compute_and_store(cell: Cell, folder: Path | None) -> Outcome:
+    """:func:`compute`, stored at once, so that a worker which dies later in its batch loses nothing."""
+    if report := stored(folder, cell.key):
+        return cell.key, report.to_json(), None
+    return store_outcome(folder, compute(cell))
 
 
 def describe(error: BaseException) -> str:

@@ -15,6 +15,7 @@ from scipy import special
 from vbdecide.core.estimate import Estimate
 from vbdecide.core.types import Array
 from vbdecide.metrics.intervals import FEWEST_DRAWS, Z
+from vbdecide.metrics.pot import load_pot
 from vbdecide.metrics.ranked import RULE_OF_THREE, Ranked
 
 _REPLICATES = 160
@@ -74,10 +75,8 @@ class Distances:
     @cached_property
     def _moves(self) -> tuple[Array, Array]:
         """The masses that the optimal plan moves, and how far."""
-        import ot
-
         first, second = self.samples
-        plan = ot.emd_1d(first.values, second.values, first.weights, second.weights, dense=False)
+        plan = load_pot().emd_1d(first.values, second.values, first.weights, second.weights, dense=False)
         return plan.data, np.abs(first.values[plan.row] - second.values[plan.col])
 
     def wasserstein(self, p: int) -> Estimate:
