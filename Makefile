@@ -25,6 +25,7 @@ bench: $(VENV)/.dev
 
 calibration: $(VENV)/.dev
 	$(BIN)/python -m benchmarks.regret_calibration
+	$(BIN)/python -m benchmarks.planted_errors
 	$(BIN)/python -m benchmarks.metric_calibration
 
 $(BIN)/python:

@@ -55,8 +55,9 @@ def measure(settled: Settled, fit: Approximation | Draws, rng: np.random.Generat
     level = truth.loss.tail_level if truth.quantity.ndim == 1 else None
     level = DEFAULT_LEVEL if level in (None, 0.5) else level
     if isinstance(truth.risk, CVaR):
-        worst = at_best[1].values >= at_best[1].quantile(truth.risk.level)
-        upper = np.average(samples[1].values[worst], weights=at_best[1].weights[worst] + 1e-300) >= samples[1].mean
+        # The tail that matters is the one that adds most to the best action's CVaR.
+        excess = at_best[1].weights * np.maximum(at_best[1].values - at_best[1].quantile(truth.risk.level), 0)
+        upper = excess @ np.sign(samples[1].values - samples[1].mean) >= 0
         level = max(truth.risk.level, 0.5) if upper else min(1 - truth.risk.level, 0.5)
     assert level is not None
     upper, depth = level >= 0.5, max(level, 1 - level)
