@@ -44,7 +44,9 @@ def test_approximations_draw_as_pymc_does(family):
     rng = np.random.default_rng(0)
     with build() as model:
         if family == "groups":
-            fit = pm.Approximation([pm.Group([model.cut, model.scale], vfam="fr"), pm.Group(None, vfam="mf")])
+            fit = pm.variational.Approximation(
+                [pm.Group([model.cut, model.scale], vfam="fr"), pm.Group(None, vfam="mf")]
+            )
         else:
             fit = {"meanfield": pm.MeanField, "fullrank": pm.FullRank, "particles": lambda: pm.Empirical(size=9)}[
                 family
@@ -53,7 +55,12 @@ def test_approximations_draw_as_pymc_does(family):
         parameter.set_value(rng.normal(-0.5, 0.7, parameter.get_value().shape))
     q = as_approximation(fit)
     ours = q.model.unconstrain(q.sample(1000, 0, stratified=True))
-    theirs = q.model.unconstrain(as_draws(fit.sample(1000, random_seed=0)))
+    if family == "groups":
+        # PyMC 6 cannot build a trace from groups that are out of the model's order.
+        raw = fit.sample_dict_fn(1000, random_seed=0)
+        theirs = np.column_stack([raw[name] for name in q.model.value_shapes])
+    else:
+        theirs = q.model.unconstrain(as_draws(fit.sample(1000, random_seed=0)))
     np.testing.assert_allclose((ours.mean(axis=0) - theirs.mean(axis=0)) / theirs.std(axis=0), 0, atol=0.16)
     np.testing.assert_allclose(ours.std(axis=0), theirs.std(axis=0), rtol=0.12)
     np.testing.assert_allclose(np.corrcoef(ours.T), np.corrcoef(theirs.T), atol=0.15)

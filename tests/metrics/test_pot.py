@@ -8,7 +8,7 @@ CODE = """
 import os, sys, numpy as np, vbdecide as vb
 x = np.random.default_rng(0).normal(size=500)
 assert abs(vb.wasserstein(x, x + 2, rng=0).value - 2) < 1e-9
-assert "jax" not in sys.modules and "POT_BACKEND_DISABLE_JAX" not in os.environ
+assert "jaxlib" not in sys.modules and "POT_BACKEND_DISABLE_JAX" not in os.environ
 import jax.numpy as jnp, ot
 assert abs(ot.emd2_1d(jnp.asarray(x), jnp.asarray(x + 2)) - 4) < 1e-3
 assert abs(vb.wasserstein(x, x + 3, rng=0).value - 3) < 1e-9

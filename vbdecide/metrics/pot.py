@@ -13,8 +13,9 @@ _BACKENDS = {"torch": "PYTORCH", "jax": "JAX", "cupy": "CUPY", "tensorflow": "TE
 @cache
 def load_pot() -> Any:
     """POT for NumPy arrays. If backends were left out, the user's own ``import ot`` still gets a whole one."""
-    unloaded = [name for library, name in _BACKENDS.items() if library not in sys.modules and find_spec(library)]
-    switches = {f"POT_BACKEND_DISABLE_{name}" for name in unloaded} - os.environ.keys()
+    # ArviZ leaves a lazy JAX among the modules, which find_spec would load.
+    found = [name for library, name in _BACKENDS.items() if library in sys.modules or find_spec(library)]
+    switches = {f"POT_BACKEND_DISABLE_{name}" for name in found} - os.environ.keys()
     if "ot" in sys.modules or not switches:
         return import_module("ot")
     os.environ.update(dict.fromkeys(switches, "1"))
