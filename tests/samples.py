@@ -13,6 +13,10 @@ def evenly(distribution, n=20_000):
     return vb.Draws({"x": values}, source=Source(independent=True))
 
 
+def judge(approx, loss, reference, of="x", **options):
+    return vb.evaluate(approx, vb.Decision(loss, of, **options), reference, rng=0)
+
+
 def normal(seed, mean=0.0, sd=1.0, n=4000):
     return {"x": np.asarray(mean) + sd * np.random.default_rng(seed).normal(size=(n, *np.shape(mean)))}
 

@@ -5,14 +5,10 @@ import pandas as pd
 import pytest
 
 import vbdecide as vb
-from tests.samples import normal
+from tests.samples import judge, normal
 
 L = vb.losses
 ABOVE = vb.ChanceConstraint(lambda x, a: x > a, 0.05)
-
-
-def judge(approx, loss, reference, of="x", **options):
-    return vb.evaluate(approx, vb.Decision(loss, of, **options), reference, rng=0)
 
 
 def test_many_outcomes_of_few_draws_do_not_rule_out_a_rare_event():

@@ -7,14 +7,10 @@ from scipy import stats
 
 import vbdecide as vb
 from benchmarks import regret_calibration
-from tests.samples import chain, evenly, normal, pinball_risk
+from tests.samples import chain, evenly, judge, normal, pinball_risk
 from vbdecide.core.draws import Source
 
 L = vb.losses
-
-
-def judge(approx, loss, reference, **options):
-    return vb.evaluate(approx, vb.Decision(loss, "x", **options), reference, rng=0)
 
 
 def test_calibration_slice():

@@ -9,7 +9,7 @@ from vbdecide.approximators.families import Family
 from vbdecide.approximators.objectives import Objective
 from vbdecide.approximators.response import LinearResponse
 from vbdecide.approximators.variational import FAMILIES, Laplace, Variational
-from vbdecide.core.errors import InputError, unknown
+from vbdecide.core.errors import unknown
 from vbdecide.core.types import Seed
 from vbdecide.models.base import BaseModel
 
@@ -72,6 +72,4 @@ def fit(
     ConvergenceWarning
         If the fit did not converge; ``result.convergence`` says so too.
     """
-    if not isinstance(model, BaseModel):
-        raise InputError(f"fit needs a model, but got {type(model).__name__}; wrap a log density in vb.Model.")
     return announced(as_method(method).run(model, np.random.default_rng(rng)))

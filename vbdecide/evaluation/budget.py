@@ -62,10 +62,13 @@ class ErrorBudget:
             for source, found in parts.items()
         )
 
-    def __str__(self) -> str:
+    def table(self) -> list[tuple[str, ...]]:
+        """The header, and a row for each source."""
         rows = [(source, str(found), str(self.kl.get(source, ""))) for source, found in self.regret.items()]
-        lines = wording.aligned([("source", "regret [95% interval]", "KL [95% interval]"), *rows])
-        return "\n".join([*lines, f"The tolerance for regret is {self.tolerance:.3g}."])
+        return [("source", "regret [95% interval]", "KL [95% interval]"), *rows]
+
+    def __str__(self) -> str:
+        return "\n".join([*wording.aligned(self.table()), f"The tolerance for regret is {self.tolerance:.3g}."])
 
     __repr__ = __str__
 
@@ -117,8 +120,8 @@ def error_budget(
         return settled.truth.scores(choose(Side.of(decision, side_draws, settled.simulation)))
 
     source = "amortisation" if fit.method == "amortised" else "optimisation"
-    own, sample = scores(pairs[0][0]), settled.truth.sample
-    gains = [scores(plain) - scores(refined) for plain, refined in pairs]
+    plain, sample = [scores(unrefined) for unrefined, _ in pairs], settled.truth.sample
+    gains = [before - scores(refined) for before, (_, refined) in zip(plain, pairs, strict=True)]
     # The optimum is itself found with noise, which repeating it shows.
     noise = special.stdtrit(_REFINEMENTS - 1, 1 - ALPHA / 2) * np.std(np.array(gains) @ sample.weights, ddof=1)
     regrets = {
@@ -130,7 +133,7 @@ def error_budget(
     if draws is not None:
         count = check_count("draws", draws, 2)
         samples = (fit.sample(count, rng=generator) for _ in range(_RESAMPLES))
-        excess = np.array([settled.truth.sample.weights @ (scores(few) - own) for few in samples])
+        excess = np.array([sample.weights @ (scores(few) - plain[0]) for few in samples])
         regrets["draws"] = Sample.of(excess).estimate(excess)
         if isinstance(fit.density, Gaussian):
             kl["draws"] = _kl_of_refit(fit.density, count)

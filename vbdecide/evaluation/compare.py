@@ -14,6 +14,7 @@ from vbdecide.evaluation import wording
 from vbdecide.evaluation.evaluate import evaluate_keeping
 from vbdecide.evaluation.inputs import find_model
 from vbdecide.evaluation.report import Report, row
+from vbdecide.evaluation.results import any_broken
 from vbdecide.evaluation.stored import FORMAT_VERSION, Stored
 from vbdecide.interop.objects import as_approximation
 from vbdecide.references.deadline import Deadline
@@ -63,7 +64,7 @@ class Comparison(Stored):
             for (other, same), second in known.items()
             if same == decision
             and not first.reference["failures"]
-            and not _breaks_constraint(second)
+            and not any_broken(second.constraints)
             and first.metrics["elbo"].low > second.metrics["elbo"].high
             and first.regret.low > second.regret.high
         ]
@@ -73,7 +74,7 @@ class Comparison(Stored):
         import pandas as pd
 
         frame = pd.DataFrame([{"approximation": a, "decision": d, **row(r)} for (a, d), r in self.reports.items()])
-        regrets = frame["regret"].mask([_breaks_constraint(report) for report in self.reports.values()], np.inf)
+        regrets = frame["regret"].mask([any_broken(report.constraints) for report in self.reports.values()], np.inf)
         frame["regret_rank"] = regrets.groupby(frame["decision"]).rank(method="min")
         if "elbo" in frame:
             frame["elbo_rank"] = frame.groupby("decision")["elbo"].rank(method="min", ascending=False)
@@ -102,11 +103,11 @@ class Comparison(Stored):
             ("approximation", "verdict", "picks", "regret [95% interval]", "of EVPI", "cause", "ELBO gap")
         ]
         reports = [(name, self[name, decision]) for name in self.approximations]
-        for name, report in sorted(reports, key=lambda pair: (_breaks_constraint(pair[1]), pair[1].regret.value)):
+        for name, report in sorted(reports, key=lambda pair: (any_broken(pair[1].constraints), pair[1].regret.value)):
             picks = report.decision["action_text"] if report.units is None else f"for {len(report.units)} units"
             regret = "unknown" if np.isnan(report.regret.value) else str(report.regret)
             share = "" if report.share_of_evpi is None else wording.percent(report.share_of_evpi)
-            cause = "constraint" if _breaks_constraint(report) else report.driver or "several"
+            cause = "constraint" if any_broken(report.constraints) else report.driver or "several"
             cause = cause if report.verdict == "affected" else ""
             gap = f"{report.metrics['elbo_gap'].value:.3g}" if "elbo_gap" in report.metrics else ""
             rows.append((name, report.verdict, picks, regret, share, cause, gap))
@@ -123,11 +124,6 @@ class Comparison(Stored):
 
     def _repr_html_(self) -> str:
         return f"<pre>{html.escape(str(self))}</pre>"
-
-
-def _breaks_constraint(report: Report) -> bool:
-    """Then a low regret is no merit."""
-    return any(found.verdict == "affected" for found in report.constraints)
 
 
 def compare(

@@ -68,20 +68,15 @@ class Judgement:
     @property
     def worst(self) -> int:
         """The unit that is served worst."""
-        rank = ("safe", "undetermined", "affected").index
-        keys = [
-            (
-                rank(f.verdict),
-                max(
-                    (v.probability.value / v.allowed for v in f.violations if v.verdict == f.verdict != "safe"),
-                    default=0,
-                ),
-                f.regret.value / (f.tolerance.value + 1e-300),
-                f.evpi.value,
-            )
-            for f in self.units
-        ]
-        return keys.index(max(keys))
+        return self.units.index(max(self.units, key=_harm))
+
+
+def _harm(finding: Finding) -> tuple[float, ...]:
+    """Orders units by verdict, then by the constraint that gave it, then by regret."""
+    verdict = finding.verdict
+    broken = [v.probability.value / v.allowed for v in finding.violations if v.verdict == verdict != "safe"]
+    rank = ("safe", "undetermined", "affected").index(verdict)
+    return rank, max(broken, default=0), finding.regret.value / (finding.tolerance.value + 1e-300), finding.evpi.value
 
 
 def choose(approx: Side) -> list[Any]:
@@ -98,9 +93,8 @@ def judge(
 ) -> Judgement:
     """Judge the ``actions`` at confidence 1 - ``alpha``, simultaneously over the units."""
     each = alpha / len(actions)
-    reference = replace(
-        reference, problems=[_solvable(*pair) for pair in zip(reference.problems, actions, strict=True)]
-    )
+    given, problems = reference, [_solvable(*pair) for pair in zip(reference.problems, actions, strict=True)]
+    reference = replace(given, problems=problems)
     regrets = [
         regret(p, reference.sample, a, each, repeats=reference.repeats, parameter_draws=reference.parameter_draws)
         for p, a in zip(reference.problems, actions, strict=True)
@@ -116,7 +110,7 @@ def judge(
     for at, (found, worth) in enumerate(zip(regrets, worths, strict=True)):
         scale = Estimate(max(worth.value, floor.value), max(worth.low, floor.low), max(worth.high, floor.high))
         finding = Finding(actions[at], found.best, found.rival, found.estimate, worth, _tolerance(decision, scale))
-        violations = _violations(approx.problems[at], reference, at, actions[at], each)
+        violations = _violations(approx.problems[at], given, at, actions[at], each)
         units.append(
             _with_growth(_with_doubts(replace(finding, violations=violations), reference, at, found), found.lead)
         )
@@ -158,8 +152,7 @@ def _predictive_worths(decision: Decision, reference: Side, simulation: Simulati
 
 
 def _violations(promised: Problem, reference: Side, at: int, action: Any, alpha: float) -> tuple[Violation, ...]:
-    problem = replace(reference.problems[at], constraints=promised.constraints)
-    found = violation_estimates(problem, reference.sample, action, alpha)
+    found = violation_estimates(reference.problems[at], reference.sample, action, alpha)
     return tuple(
         Violation(c.name, c.limit, c.allowed, promise, estimate, judge_against(estimate, Estimate.exact(c.allowed)))
         for c, promise, estimate in zip(promised.constraints, promised.violations(action), found, strict=True)

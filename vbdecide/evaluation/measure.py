@@ -1,6 +1,7 @@
 """The metrics and bounds that explain a verdict."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -47,14 +48,14 @@ def measure(settled: Settled, fit: Approximation | Draws, rng: np.random.Generat
         other = finding.rival if np.array_equal(action, best) else best
         values = [problem.losses(action) - problem.losses(other) for problem in problems]
     samples = [side.sample_of(v) for side, v in zip(sides, values, strict=True)]
-    losses, at_best = (
-        [side.sample_of(problem.losses(a)) for side, problem in zip(sides, problems, strict=True)]
-        for a in (action, best)
-    )
+
+    def losses_of(chosen: Any) -> list[Sample]:
+        return [side.sample_of(problem.losses(chosen)) for side, problem in zip(sides, problems, strict=True)]
 
     level = truth.loss.tail_level if truth.quantity.ndim == 1 else None
     level = DEFAULT_LEVEL if level in (None, 0.5) else level
     if isinstance(truth.risk, CVaR):
+        at_best = losses_of(best)
         # The tail that matters is the one that adds most to the best action's CVaR.
         excess = at_best[1].weights * np.maximum(at_best[1].values - at_best[1].quantile(truth.risk.level), 0)
         upper = excess @ np.sign(samples[1].values - samples[1].mean) >= 0
@@ -64,7 +65,7 @@ def measure(settled: Settled, fit: Approximation | Draws, rng: np.random.Generat
     cutoff = getattr(truth.loss, "cutoff", None)
     metrics = quantity_metrics(*samples, level=depth, upper=upper, cutoff=cutoff, rng=rng)
     loss_level = truth.risk.level if isinstance(truth.risk, CVaR) else DEFAULT_LEVEL
-    loss_gaps = tail_gaps(*losses, level=loss_level)
+    loss_gaps = tail_gaps(*losses_of(action), level=loss_level)
     metrics |= {f"loss_{name}": gap for name, gap in loss_gaps.items()}
     metrics |= _joint(settled, rng) | from_densities
 

@@ -15,13 +15,9 @@ from vbdecide.interop.elements import match_elements
 def pair(approx: Draws, reference: Draws, decision: Decision) -> tuple[Draws, Draws]:
     """Both sets of draws with their elements in the approximation's order, and with each other's labels."""
     approx, reference = match_elements(approx, reference)
-    aligned, common = align(reference, approx)
     # Even in a variable that the decision does not read, another size betrays another model.
-    align(
-        reference,
-        approx,
-        [name for name in approx if name in reference and approx[name][0].size != reference[name][0].size],
-    )
+    resized = [name for name in approx if name in reference and approx[name][0].size != reference[name][0].size]
+    aligned, common = align(reference, approx, resized)
     for element in decision.of.elements if isinstance(decision.of, Expression) else ():
         if element.name in approx and element.name in reference:
             align(reference, approx, [element.name])

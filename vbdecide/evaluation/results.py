@@ -46,6 +46,11 @@ def judge_against(value: Estimate, limit: Estimate) -> Verdict:
     return "affected" if value.low > limit.high else "undetermined"
 
 
+def any_broken(constraints: Iterable[Violation]) -> bool:
+    """Whether the action surely breaks a constraint, so that a low regret is no merit."""
+    return any(found.verdict == "affected" for found in constraints)
+
+
 def worst_of(verdicts: Iterable[Verdict]) -> Verdict:
     """Affected if any is, and safe only if all are."""
     return max(verdicts, key=("safe", "undetermined", "affected").index)

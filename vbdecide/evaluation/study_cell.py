@@ -4,7 +4,7 @@ import pickle
 import warnings
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any, Self
 
@@ -15,7 +15,7 @@ from vbdecide import __version__
 from vbdecide.approximators.fit import fit
 from vbdecide.core.errors import ConvergenceWarning, InputError
 from vbdecide.core.fingerprint import fingerprint
-from vbdecide.core.runtime import one_thread
+from vbdecide.core.runtime import one_thread, replacing
 from vbdecide.evaluation.evaluate import evaluate
 from vbdecide.evaluation.report import Report
 from vbdecide.evaluation.settle import FIRST_SIZE
@@ -61,7 +61,7 @@ class Cell:
     reference: str
     seed: int
 
-    @property
+    @cached_property
     def key(self) -> str:
         """Changes with anything that could change the result."""
         return fingerprint(
@@ -110,7 +110,8 @@ def store_outcome(folder: Path | None, outcome: Outcome) -> Outcome:
     """Keep the outcome's report, if it has one and there is a folder."""
     key, text, _ = outcome
     if folder and text:
-        Report.from_json(text).save(folder / f"{key}.json")
+        with replacing(folder / f"{key}.json") as temporary:
+            temporary.write_text(text)
     return outcome
 
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from vbdecide.core.estimate import Estimate
-from vbdecide.evaluation.results import judge_against
+from vbdecide.evaluation.results import Unit, any_broken, judge_against
 
 if TYPE_CHECKING:
     from vbdecide.evaluation.report import Report
@@ -83,20 +83,23 @@ def _choice(report: "Report") -> str:
             return f"The approximation decides for {count} units."
         verdicts = [unit.verdict for unit in report.units]
         tally = ", ".join(f"{verdicts.count(v)} {v}" for v in ("affected", "undetermined", "safe") if v in verdicts)
-        unit = next(unit for unit in report.units if unit.label == report.decision["unit"])
-        cost = f"regret {unit.regret.value:.3g} against a tolerance of {unit.tolerance:.3g}"
-        cost = "a broken constraint" if any(found.verdict == "affected" for found in unit.constraints) else cost
-        worst = f" Served worst: unit {unit.label}, with {cost}."
-        if unit.verdict != report.verdict:
-            worst = f" Their total is {report.verdict}."
-        worst = "" if report.verdict == "safe" else worst
-        return f"Of {count} units: {tally}.{worst}"
+        return f"Of {count} units: {tally}.{_worst_served(report, report.units)}"
     chosen, best = report.decision["action_text"], report.decision["best_action_text"]
     if report.best_action is None:
         return f"The approximation picks {chosen}."
     return f"The approximation picks {chosen}; " + (
         "so does the reference." if chosen == best else f"the reference picks {best}."
     )
+
+
+def _worst_served(report: "Report", units: Sequence[Unit]) -> str:
+    if report.verdict == "safe":
+        return ""
+    unit = next(unit for unit in units if unit.label == report.decision["unit"])
+    if unit.verdict != report.verdict:
+        return f" Their total is {report.verdict}."
+    cost = f"regret {unit.regret.value:.3g} against a tolerance of {unit.tolerance:.3g}"
+    return f" Served worst: unit {unit.label}, with {'a broken constraint' if any_broken(unit.constraints) else cost}."
 
 
 def _cost(report: "Report") -> str:

@@ -63,8 +63,7 @@ def _rows(result: Any) -> list[list[str]]:
         rows = [("decision", *header)]
         rows += [(name, *row, *[""] * (len(header) - len(row))) for name, table in tables.items() for row in table[1:]]
     elif isinstance(result, ErrorBudget):
-        rows = [("source", "regret [95% interval]", "KL [95% interval]")]
-        rows += [(part, result.regret.get(part), result.kl.get(part)) for part in result.regret | result.kl]
+        rows = [*result.table()]
     else:
         rows = _frame_rows(result)
     return [[_text(cell) for cell in row] for row in rows]
