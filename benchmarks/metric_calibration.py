@@ -24,9 +24,9 @@ from benchmarks.metric_cases import (
     true_metrics,
 )
 from vbdecide.core.sample import Sample
-from vbdecide.metrics.densities import density_metrics
-from vbdecide.metrics.joint import joint_metrics, joint_wasserstein
-from vbdecide.metrics.quantity import quantity_metrics
+from vbdecide.metrics.divergences import density_metrics
+from vbdecide.metrics.joint.distances import joint_metrics, joint_wasserstein
+from vbdecide.metrics.univariate.comparison import quantity_metrics
 
 
 def _rates(trials):

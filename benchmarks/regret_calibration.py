@@ -18,9 +18,9 @@ from joblib import Parallel, delayed
 from scipy import optimize, signal, special, stats
 
 import vbdecide as vb
+from vbdecide.core.compute_budget import ComputeBudget
 from vbdecide.core.draws import Source
-from vbdecide.evaluation.settle import settle
-from vbdecide.references.deadline import Deadline
+from vbdecide.evaluation.sequential import settle
 
 L = vb.losses
 DRAWS = 4000
@@ -149,7 +149,7 @@ def run(name, posterior, samplers, repeats):
         fit = vb.Draws({"x": moved}, source=Source(independent=True))
         reference = vb.Reference.from_draws(reference_draws(sampler, posterior, case.width, rng))
         # This is all of `evaluate` that decides the verdict; the metrics would only cost time.
-        settled = settle(fit, decision, reference, Deadline(), rng)
+        settled = settle(fit, decision, reference, ComputeBudget(), rng)
         found = settled.judgement.total
         if shift not in regrets:
             regrets[shift] = max(truth.risk(found.action) - truth.least, 0)

@@ -19,10 +19,10 @@ import pandas as pd
 
 import vbdecide as vb
 from benchmarks import posteriors
+from vbdecide.core.compute_budget import ComputeBudget
 from vbdecide.core.pareto import KHAT_LIMIT, smooth_log_weights
 from vbdecide.evaluation.inputs import draws_of, find_reference
-from vbdecide.evaluation.settle import settle
-from vbdecide.references.deadline import Deadline
+from vbdecide.evaluation.sequential import settle
 
 FITS = ("meanfield", "lowrank", "fullrank", "student_t", "laplace")
 
@@ -87,8 +87,8 @@ def run(name: str, method: str, seed: int) -> Iterator[dict[str, Any]]:
     z = fit.density.sample(4000, rng)
     khat = smooth_log_weights(model.logp(z) - fit.density.log_prob(z))[1]
     for case in cases(posteriors.gold(name), rng):
-        reference = find_reference("auto", model, fit, Deadline(), rng)
-        settled = settle(draws_of(fit, case.decision, rng), case.decision, reference, Deadline(), rng)
+        reference = find_reference("auto", model, fit, ComputeBudget(), rng)
+        settled = settle(draws_of(fit, case.decision, rng), case.decision, reference, ComputeBudget(), rng)
         failed = settled.reference.diagnostics.failures
         yield {
             "model": name,

@@ -10,9 +10,12 @@ import vbdecide as vb
 ROOT = Path(__file__).resolve().parents[1]
 LAYERS = [
     "core",
+    "distributions",
+    "numerics",
     "decisions models",
     "approximators",
     "metrics references",
+    "regret",
     "interop",
     "evaluation",
     "plots",
@@ -35,7 +38,7 @@ def test_imports_run_down_the_layers():
         for target in imported(ast.walk(ast.parse(path.read_text())))
         if (own := name.split(".")[1]) != (other := target.split(".")[1]) and HEIGHT[other] >= HEIGHT[own]
     }
-    assert upward == {(f"vbdecide.evaluation.{name}", "vbdecide.plots") for name in ("report", "compare")}
+    assert upward == {(f"vbdecide.evaluation.{name}", "vbdecide.plots") for name in ("report.report", "compare")}
 
 
 def test_no_modules_import_each_other_on_loading():

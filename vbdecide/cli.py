@@ -136,8 +136,9 @@ def _judge(options: argparse.Namespace) -> int:
         short = len({Path(path).name for path in options.fits}) == len(options.fits)
         fits = {Path(path).name if short else path: vb.read(path, **reading) for path in options.fits}
     reference = vb.read(options.reference, **reading) if options.reference else "auto"
+    result: vb.Report | vb.Comparison
     if options.command == "evaluate" and len(decisions) == 1:
-        result = vb.evaluate(*fits.values(), decisions[0], reference, rng=options.seed)
+        result = vb.evaluate(next(iter(fits.values())), decisions[0], reference, rng=options.seed)
         reports = [result]
     else:
         result = vb.compare(fits, decisions, reference, rng=options.seed)

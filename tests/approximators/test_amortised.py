@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 import vbdecide as vb
-from vbdecide.approximators.amortised_training import _Autoencoder, train_autoencoder, train_encoder
-from vbdecide.models.networks import Network
+from vbdecide.approximators.amortised.training import _Autoencoder, train_autoencoder, train_encoder
+from vbdecide.models.latent.networks import Network
 
 
 @pytest.fixture(scope="module")

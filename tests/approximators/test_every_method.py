@@ -23,10 +23,10 @@ from vbdecide.approximators import (
     StudentT,
     Variational,
 )
-from vbdecide.approximators.charts import LowRankChart
 from vbdecide.approximators.fit import METHODS
-from vbdecide.approximators.gradients import Pathwise, Score
-from vbdecide.core.densities import Gaussian
+from vbdecide.approximators.variational.gradients import Pathwise, Score
+from vbdecide.approximators.variational.parameterisations import LowRankChart
+from vbdecide.distributions.densities import Gaussian
 
 MEAN, SD = np.array([30.0, -0.2, 1]), np.array([10, 0.01, 1])
 COV = np.array([[1, 0.5, 0], [0.5, 1, 0], [0, 0, 1]]) * np.outer(SD, SD)

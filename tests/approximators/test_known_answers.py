@@ -16,8 +16,8 @@ from vbdecide.approximators import (
     pareto_smoothed,
     refine,
 )
-from vbdecide.approximators.charts import GaussianChart
-from vbdecide.core.densities import Gaussian
+from vbdecide.approximators.variational.parameterisations import GaussianChart
+from vbdecide.distributions.densities import Gaussian
 from vbdecide.models import priors
 
 COV = np.array([[1, 0.9], [0.9, 1]])
@@ -202,7 +202,7 @@ def test_minibatches_reach_the_optimum_of_all_rows(family):
 
 
 def test_rounds_are_averaged_once_memory_limits_the_draws(monkeypatch):
-    monkeypatch.setattr("vbdecide.approximators.optimiser._MOST_CELLS", 200 * 256)
+    monkeypatch.setattr("vbdecide.approximators.variational.rounds._MOST_CELLS", 200 * 256)
     precision = 9 * np.eye(200) - 4 * (np.eye(200, k=1) + np.eye(200, k=-1))
     q = vb.fit(vb.models.gaussian(np.zeros(200), np.linalg.inv(precision)), rng=0)
     assert (q.convergence.converged, q.convergence.draws) == (True, 256)

@@ -7,11 +7,11 @@ from hypothesis import strategies as st
 import vbdecide as vb
 from tests.samples import chain
 from vbdecide.core.align import align
-from vbdecide.core.fingerprint import fingerprint
 from vbdecide.core.pareto import smooth_log_weights
 from vbdecide.core.runtime import replacing
 from vbdecide.core.sample import Sample
 from vbdecide.core.weighted import weighted_quantile
+from vbdecide.evaluation.studies.fingerprint import fingerprint
 
 X = np.random.default_rng(0).normal(size=4000)
 

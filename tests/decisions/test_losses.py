@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 
 import vbdecide as vb
 from vbdecide.decisions.actions import Box, Choices, Integers, Interval, Simplex, TopK
-from vbdecide.decisions.foresight import least_losses
-from vbdecide.decisions.search import all_sets
+from vbdecide.decisions.actions.foresight import least_losses
+from vbdecide.decisions.actions.search import all_sets
 
 L = vb.losses
 SCALAR = [

@@ -5,7 +5,7 @@ from scipy import stats
 import vbdecide as vb
 from tests.samples import pinball_risk
 from vbdecide.approximators import DensityApproximation
-from vbdecide.core.densities import Gaussian
+from vbdecide.distributions.densities import Gaussian
 
 L = vb.losses
 MODEL = vb.models.gaussian([0, 0], [[1, 0.9], [0.9, 1]])

@@ -118,7 +118,7 @@ def test_npz_whose_header_promises_too_much_is_refused(tmp_path):
 def test_size_limit_holds_for_every_format(fixtures, tmp_path, monkeypatch):
     np.savez(tmp_path / "fit.npz", m=VALUES)
     vb.read(fixtures / "meanfield.csv").to_frame().to_csv(tmp_path / "table.csv")
-    monkeypatch.setattr("vbdecide.interop.raw.MOST_VALUES", 500)
+    monkeypatch.setattr("vbdecide.interop.files.raw.MOST_VALUES", 500)
     for path in tmp_path / "fit.npz", tmp_path / "table.csv", fixtures / "meanfield.csv", fixtures / "pymc6_advi.nc":
         with pytest.raises(vb.InputError, match="over 500 values"):
             vb.read(path)

@@ -206,7 +206,7 @@ def test_a_spoilt_density_does_not_make_the_summary_row_a_draw(fixtures, read_te
 
 @pytest.mark.parametrize("end", ["\n", "\r\n"])
 def test_rows_keep_their_values_and_line_numbers_across_batches(read_text, every_file_is_large, monkeypatch, end):
-    monkeypatch.setattr("vbdecide.interop.stan_csv._BATCH_CELLS", 10)
+    monkeypatch.setattr("vbdecide.interop.files.stan_csv._BATCH_CELLS", 10)
     rows = ["lp__,a,b,c", *(f"-1,{i},{i}.5,{-i}" for i in range(20))]
     draws = read_text(end.join(rows), variables=["a", "c"])
     assert (draws["a"].tolist(), (-draws["c"]).tolist()) == (list(range(20)),) * 2

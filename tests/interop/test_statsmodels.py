@@ -109,6 +109,6 @@ def test_refusals(data):
 def test_large_mixed_designs_and_batches_give_the_same_density(data, monkeypatch):
     theirs = mixed(sm.PoissonBayesMixedGLM, data)
     z = points(dense := as_model(theirs), 300)
-    monkeypatch.setattr("vbdecide.interop.statsmodels_mixed._MOST_DENSE_ENTRIES", 0)
+    monkeypatch.setattr("vbdecide.interop.adapters.statsmodels_mixed._MOST_DENSE_ENTRIES", 0)
     check_model(model := as_model(theirs), z)
     np.testing.assert_allclose(model.logp_and_grad(z)[1][-3:], dense.logp_and_grad(z[-3:])[1])

@@ -7,7 +7,7 @@ from scipy import stats
 from vbdecide.core.errors import InputError
 from vbdecide.core.estimate import Estimate
 from vbdecide.core.sample import Sample
-from vbdecide.metrics.densities import density_metrics
+from vbdecide.metrics.divergences import density_metrics
 
 TARGET = stats.multivariate_normal([0, 0], [[1, 0.9], [0.9, 1]])
 FIT = stats.multivariate_normal([0, 0], 0.19)

@@ -7,7 +7,7 @@ from scipy import stats
 
 from vbdecide.core.errors import InputError
 from vbdecide.core.sample import Sample
-from vbdecide.metrics.joint import joint_metrics, joint_total_variation, joint_wasserstein
+from vbdecide.metrics.joint.distances import joint_metrics, joint_total_variation, joint_wasserstein
 
 
 def normals(k, n=4000, seed=0):

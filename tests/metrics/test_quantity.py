@@ -7,7 +7,7 @@ from scipy import stats
 from vbdecide.core.draws import Draws
 from vbdecide.core.errors import InputError
 from vbdecide.core.sample import Sample
-from vbdecide.metrics.quantity import quantity_metrics
+from vbdecide.metrics.univariate.comparison import quantity_metrics
 
 
 def compare(approx, reference, **options):

@@ -3,7 +3,7 @@ import pytest
 from scipy import stats
 
 from vbdecide.core.sample import Sample
-from vbdecide.metrics.tails import tail_gaps
+from vbdecide.metrics.univariate.tail_risk import tail_gaps
 
 ZERO = Sample.of(np.zeros(4000))
 

@@ -8,7 +8,7 @@ from scipy import special
 
 import vbdecide as vb
 from tests.models.examples import ALL, EXACT, REGRESSIONS, nearby, table
-from vbdecide.core.densities import StudentT
+from vbdecide.distributions.densities import MultivariateT
 from vbdecide.models import priors
 
 
@@ -59,7 +59,7 @@ def test_log_evidence_matches_importance_sampling(name):
     exact = model.exact_posterior()
     draws = exact.density.sample(4096, rng, stratified=True)
     np.testing.assert_allclose(exact.density.log_prob(draws), model.logp(draws) - exact.log_evidence, atol=1e-8)
-    proposal = StudentT(draws.mean(axis=0), np.linalg.cholesky(np.cov(draws.T)), 5)
+    proposal = MultivariateT(draws.mean(axis=0), np.linalg.cholesky(np.cov(draws.T)), 5)
     z = proposal.sample(100_000, rng)
     assert special.logsumexp(model.logp(z) - proposal.log_prob(z)) - np.log(len(z)) == pytest.approx(
         exact.log_evidence, abs=0.04

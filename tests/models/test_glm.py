@@ -9,7 +9,8 @@ from scipy import special, stats
 
 import vbdecide as vb
 from tests.models.examples import ALL, nearby, table
-from vbdecide.models import counts, priors
+from vbdecide.distributions import counts
+from vbdecide.models import priors
 
 CASES = {
     "gaussian": ("real", lambda eta, p, d: stats.norm(eta, p["sigma"])),

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from benchmarks import posteriors
-from vbdecide.models.differences import numerical_gradient
+from vbdecide.numerics.differences import numerical_gradient
 
 
 @pytest.mark.parametrize("name", posteriors.GOLD)

@@ -7,12 +7,12 @@ from scipy import special, stats
 
 import vbdecide as vb
 from tests.references import traps
+from vbdecide.core.compute_budget import ComputeBudget
 from vbdecide.core.sample import Sample
-from vbdecide.references.deadline import Deadline
-from vbdecide.references.importance import ImportanceSampler
+from vbdecide.references.importance.sampler import ImportanceSampler
+from vbdecide.references.importance.slices import Slicer
 from vbdecide.references.ladder import build_reference
 from vbdecide.references.modes import find_modes
-from vbdecide.references.slices import Slicer
 
 AXES = np.eye(10)
 MIXTURES = {
@@ -83,7 +83,7 @@ def test_more_parts_reach_it(name):
 def test_slices_tell_whether_a_neck_is_covered(monkeypatch, covered):
     if not covered:
         monkeypatch.setattr(Slicer, "uncovered", lambda *_: [])
-    slicer = importance(traps.funnel(5).model).sampler._slicer(Deadline())
+    slicer = importance(traps.funnel(5).model).sampler._slicer(ComputeBudget())
     assert (slicer.missed_mass(0.003, np.random.default_rng(0)) < 0.003) == covered
 
 
@@ -164,5 +164,5 @@ def test_a_search_on_a_sample_of_many_rows_finds_the_same_modes(share):
     y = np.where(np.arange(len(x)) < share * len(x), -3, 3) * x + rng.normal(size=len(x))
     table = {"x": np.tile(x, 2), "y": np.concatenate([y, -y if share else y])}
     model = vb.models.glm("y ~ 0 + x", table, "student_t", priors={"nu": 1, "sigma": 1})
-    slopes = [peak.gaussian.mean[0] for peak in find_modes(model, np.full((4, 1), 2.0), rng, Deadline()).peaks]
+    slopes = [peak.gaussian.mean[0] for peak in find_modes(model, np.full((4, 1), 2.0), rng, ComputeBudget()).peaks]
     assert np.sign(sorted(slopes)).tolist() == ([-1, 1] if share else [1])

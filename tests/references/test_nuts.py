@@ -8,8 +8,8 @@ import pytest
 
 import vbdecide as vb
 from tests.references import traps
-from vbdecide.references import chain
 from vbdecide.references.ladder import next_rung
+from vbdecide.references.mcmc import nutpie_chains as chain
 
 COV = np.array([[1e4, 0.999], [0.999, 1e-4]])
 PRECISION = np.linalg.inv(COV)

@@ -11,13 +11,13 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from vbdecide.approximators.noise import matched_normals
-from vbdecide.core.densities import Density, Gaussian
 from vbdecide.core.draws import Draws, Source
 from vbdecide.core.errors import ConvergenceWarning, InputError, check_count, unknown
 from vbdecide.core.types import Array, Seed
+from vbdecide.distributions.densities import Density, Gaussian
+from vbdecide.distributions.normal_noise import matched_normals
 from vbdecide.models.base import BaseModel
-from vbdecide.models.chunked import log_densities
+from vbdecide.numerics.chunked import log_densities
 
 
 @dataclass(frozen=True)
@@ -140,7 +140,7 @@ class DensityApproximation(Approximation):
 
     def sample(self, n: int, rng: Seed = None, *, stratified: bool = False) -> Draws:
         z = self.density.sample(check_count("n", n, 2), np.random.default_rng(rng), stratified=stratified)
-        return self.model.to_draws(z, source=Source(method=self.method, independent=True))
+        return self.model.to_draws(z, source=Source(method=self.method, independent=True, approximate=True))
 
 
 Fitted = TypeVar("Fitted", bound=Approximation)

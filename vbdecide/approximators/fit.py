@@ -5,10 +5,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from vbdecide.approximators.approximation import Approximation, Method, announced
-from vbdecide.approximators.families import Family
-from vbdecide.approximators.objectives import Objective
-from vbdecide.approximators.response import LinearResponse
-from vbdecide.approximators.variational import FAMILIES, Laplace, Variational
+from vbdecide.approximators.corrections.linear_response import LinearResponse
+from vbdecide.approximators.variational.families import Family
+from vbdecide.approximators.variational.laplace import Laplace
+from vbdecide.approximators.variational.method import FAMILIES, Variational
+from vbdecide.approximators.variational.objectives import Objective
 from vbdecide.core.errors import unknown
 from vbdecide.core.types import Seed
 from vbdecide.models.base import BaseModel
@@ -19,7 +20,7 @@ class CoordinateAscent(Method):
     """Exact mean-field updates, for the built-in models that have them."""
 
     def run(self, model: BaseModel, rng: np.random.Generator) -> Approximation:
-        from vbdecide.approximators.cavi import coordinate_ascent
+        from vbdecide.approximators.cavi.conjugate import coordinate_ascent
 
         return replace(coordinate_ascent(model, rng=rng), settings=self)
 

@@ -1,7 +1,7 @@
 """Named posterior draws that remember their chains, weights and source."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -25,6 +25,8 @@ class Source:
     ----------
     name, method
         A file or tool, and the algorithm that it ran (``"nuts"``, ``"meanfield"``, ...).
+    approximate
+        The draws come from an approximate fit, so they cannot serve as a reference.
     independent
         The rows are known to be independent, so autocorrelation need not be estimated.
     set_aside
@@ -44,6 +46,7 @@ class Source:
     unusable: Mapping[str, str] = field(default_factory=dict)
     log_ratios: Array | None = None
     diverging: Array | None = None
+    approximate: bool = False
 
 
 class Draws(Mapping[str, Array]):
@@ -150,7 +153,7 @@ class Draws(Mapping[str, Array]):
             {name: self[name][rows] for name in (self if names is None else names)},
             chains=lengths,
             log_weights=None if log_weights is None else log_weights[rows],
-            source=Source(self.source.name, self.source.method, self.source.independent),
+            source=replace(self.source, set_aside=(), unusable={}, log_ratios=None, diverging=None),
         )
 
     def matrix(self, names: Iterable[str] | None = None) -> Array:

@@ -11,14 +11,15 @@ from vbdecide.core.draws import Draws
 from vbdecide.core.errors import InputError, check_finite
 from vbdecide.core.types import Array
 from vbdecide.decisions import losses
-from vbdecide.decisions.actions import Box, Choices, TopK, as_actions
+from vbdecide.decisions.actions import Box, Choices, TopK
+from vbdecide.decisions.actions.sets import as_actions
 from vbdecide.decisions.chance import ChanceConstraint
-from vbdecide.decisions.expression import Expression
-from vbdecide.decisions.indexing import Element
-from vbdecide.decisions.problem import Problem
+from vbdecide.decisions.problem import DecisionProblem
+from vbdecide.decisions.quantities.expression import Expression
+from vbdecide.decisions.quantities.indexing import Element
+from vbdecide.decisions.quantities.stratified import StratifiedGenerator
+from vbdecide.decisions.quantities.view import View
 from vbdecide.decisions.risks import Mean, Risk
-from vbdecide.decisions.simulation import StratifiedGenerator
-from vbdecide.decisions.view import View
 
 OUTCOME = "y"
 _FIRST_ROWS, _MOST_ROWS, _MOST_NUMBERS = 2**10, 2**17, 2**23
@@ -153,7 +154,7 @@ class Decision:
         joint = self.loss.estimates and self._has_vector_actions
         return self.loss.quantity_ndim is not None and len(shape) > self.loss.quantity_ndim and not joint
 
-    def problems(self, quantity: Array, weights: Array) -> list[Problem]:
+    def problems(self, quantity: Array, weights: Array) -> list[DecisionProblem]:
         """The problem of each unit, or the only one, on these values of the quantity."""
         many = self.has_units(quantity.shape[1:])
         shape = quantity.shape[1 + many :]
@@ -168,9 +169,11 @@ class Decision:
             raise InputError(f"{self.loss!r} needs actions that are numbers shaped like the quantity, not {actions!r}.")
         columns = np.ascontiguousarray(np.moveaxis(quantity, 1, 0)) if many else [quantity]
         own = self.actions is None
-        return [Problem(self.loss, actions, own, self.risk, self.constraints, column, weights) for column in columns]
+        return [
+            DecisionProblem(self.loss, actions, own, self.risk, self.constraints, column, weights) for column in columns
+        ]
 
-    def problem(self, draws: Draws) -> Problem:
+    def problem(self, draws: Draws) -> DecisionProblem:
         """The problem on these draws, for a single decision about parameters."""
         if self.predictive is not None or len(problems := self.problems(self.quantity(draws), draws.weights)) > 1:
             raise InputError("This needs a single decision about parameters, without units or predictive.")

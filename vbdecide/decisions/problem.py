@@ -8,17 +8,16 @@ import numpy as np
 from vbdecide.core.errors import FitError, InputError
 from vbdecide.core.types import Array
 from vbdecide.core.weighted import weighted_quantile
-from vbdecide.decisions import search
-from vbdecide.decisions.actions import ActionSet, Box, Choices, Integers, Interval, TopK
+from vbdecide.decisions.actions import ActionSet, Box, Choices, Integers, Interval, TopK, search
+from vbdecide.decisions.actions.search_box import search_box
 from vbdecide.decisions.chance import ChanceConstraint
 from vbdecide.decisions.losses.base import Loss
+from vbdecide.decisions.quantities.rowwise import require_rowwise
 from vbdecide.decisions.risks import Mean, Risk
-from vbdecide.decisions.rowwise import require_rowwise
-from vbdecide.decisions.search_box import search_box
 
 
 @dataclass(frozen=True, eq=False)
-class Problem:
+class DecisionProblem:
     """A loss, actions, a risk and constraints, with the values of the quantity and their weights.
 
     ``own_actions`` says that the actions are the loss's own, so that its closed forms apply.

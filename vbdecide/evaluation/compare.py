@@ -7,17 +7,17 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
+from vbdecide.core.compute_budget import ComputeBudget
 from vbdecide.core.errors import InputError
 from vbdecide.core.types import Seed
 from vbdecide.decisions.decision import Decision
-from vbdecide.evaluation import wording
 from vbdecide.evaluation.evaluate import evaluate_keeping
 from vbdecide.evaluation.inputs import find_model
-from vbdecide.evaluation.report import Report, row
-from vbdecide.evaluation.results import any_broken
-from vbdecide.evaluation.stored import FORMAT_VERSION, Stored
+from vbdecide.evaluation.report import wording
+from vbdecide.evaluation.report.report import Report, row
+from vbdecide.evaluation.report.storage import FORMAT_VERSION, Stored
+from vbdecide.evaluation.verdict import any_broken
 from vbdecide.interop.objects import as_approximation
-from vbdecide.references.deadline import Deadline
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -143,11 +143,11 @@ def compare(
         raise InputError("approximations must map names to fits, such as {'mean-field': fit}.")
     fits = {str(name): as_approximation(approx, model) for name, approx in approximations.items()}
     model = next(filter(None, (find_model(fit, model, reference) for fit in fits.values())), None)
-    deadline, generator, reports = Deadline.after(max_seconds), np.random.default_rng(rng), {}
+    budget, generator, reports = ComputeBudget.after(max_seconds), np.random.default_rng(rng), {}
     seed = int(generator.integers(2**31))
     for label, decision in named_decisions(decisions).items():
         for name, fit in fits.items():
-            reports[name, label], kept = evaluate_keeping(fit, decision, reference, model, deadline, generator, seed)
+            reports[name, label], kept = evaluate_keeping(fit, decision, reference, model, budget, generator, seed)
             reference = kept or reference
     return Comparison(reports)
 

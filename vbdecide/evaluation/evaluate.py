@@ -4,17 +4,17 @@ from typing import Any
 
 import numpy as np
 
+from vbdecide.core.compute_budget import ComputeBudget
 from vbdecide.core.runtime import one_thread
 from vbdecide.core.types import Seed
 from vbdecide.decisions.decision import Decision
-from vbdecide.evaluation.assemble import assemble, unjudged
 from vbdecide.evaluation.inputs import NEXT_STEP, bind, draws_of, find_model, find_reference, reweighted
-from vbdecide.evaluation.report import Report
-from vbdecide.evaluation.settle import settle
-from vbdecide.evaluation.side import Side, Simulation
+from vbdecide.evaluation.report.assemble import assemble, unjudged
+from vbdecide.evaluation.report.report import Report
+from vbdecide.evaluation.sequential import settle
 from vbdecide.interop.objects import as_approximation
-from vbdecide.references.deadline import Deadline
 from vbdecide.references.reference import Reference
+from vbdecide.regret.decision_draws import DecisionDraws, Simulation
 
 
 def evaluate(
@@ -52,7 +52,7 @@ def evaluate(
     'affected'
     """
     return evaluate_keeping(
-        approx, decision, reference, model, Deadline.after(max_seconds), np.random.default_rng(rng)
+        approx, decision, reference, model, ComputeBudget.after(max_seconds), np.random.default_rng(rng)
     )[0]
 
 
@@ -62,7 +62,7 @@ def evaluate_keeping(
     decision: Decision,
     reference: Any,
     model: Any,
-    deadline: Deadline,
+    budget: ComputeBudget,
     rng: np.random.Generator,
     fit_seed: int | None = None,
 ) -> tuple[Report, Reference | None]:
@@ -77,15 +77,15 @@ def evaluate_keeping(
     if fit_seed is not None:
         fit_rng, report_rng = np.random.default_rng(fit_seed).spawn(2)
     draws = draws_of(fit, decision, fit_rng)
-    found = find_reference(reference, model, fit, deadline, reference_rng)
+    found = find_reference(reference, model, fit, budget, reference_rng)
     never_safe = None
     stand_in = found or reweighted(draws)
     if isinstance(stand_in, str):
-        side = Side.of(decision, draws, Simulation.plan(decision, draws, 2**19, int(fit_rng.integers(2**31))))
+        side = DecisionDraws.of(decision, draws, Simulation.plan(decision, draws, 2**19, int(fit_rng.integers(2**31))))
         return unjudged(fit, decision, side, stand_in, report_rng), None
     if found is None:
         never_safe = f"Reweighting the fit's own draws shows no clear harm, but it can never show safety. {NEXT_STEP}"
-    settled = settle(draws, decision, stand_in, deadline, reference_rng)
+    settled = settle(draws, decision, stand_in, budget, reference_rng)
     report = assemble(fit, decision, settled, report_rng, never_safe)
     # Exact draws are cheap to make again, and the many that one close call needed would slow every later report.
     return report, settled.reference if found and found.can_extend and found.method != "exact" else found

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from vbdecide.approximators.approximation import Approximation
+from vbdecide.core.compute_budget import ComputeBudget
 from vbdecide.core.draws import Draws
 from vbdecide.core.errors import InputError, unknown
 from vbdecide.core.pareto import KHAT_LIMIT, smooth_log_weights
@@ -14,10 +15,9 @@ from vbdecide.core.weighted import kish_size
 from vbdecide.decisions.decision import Decision
 from vbdecide.decisions.risks import CVaR
 from vbdecide.evaluation.pairing import require_spread
-from vbdecide.evaluation.settle import FIRST_SIZE
+from vbdecide.evaluation.sequential import FIRST_SIZE
 from vbdecide.interop.objects import as_approximation, as_model
 from vbdecide.models.base import BaseModel
-from vbdecide.references.deadline import Deadline
 from vbdecide.references.diagnostics import Diagnostics
 from vbdecide.references.ladder import METHODS, build_reference
 from vbdecide.references.reference import Focus, Reference
@@ -65,7 +65,7 @@ def draws_of(fit: Approximation | Draws, decision: Decision, rng: np.random.Gene
 
 
 def find_reference(
-    reference: Any, model: BaseModel | None, fit: Approximation | Draws, deadline: Deadline, rng: np.random.Generator
+    reference: Any, model: BaseModel | None, fit: Approximation | Draws, budget: ComputeBudget, rng: np.random.Generator
 ) -> Reference | None:
     """A reference from a method's name, draws, files or a distribution; None if there is nothing to make one of."""
     if isinstance(reference, Reference):
@@ -79,9 +79,7 @@ def find_reference(
         if model is None:
             return None
         start = fit if isinstance(fit, Approximation) and fit.model is model else None
-        return build_reference(
-            model, method, rng=rng, max_seconds=deadline.left, effective_size=FIRST_SIZE, start=start
-        )
+        return build_reference(model, method, rng=rng, max_seconds=budget.left, effective_size=FIRST_SIZE, start=start)
     given = as_approximation(reference)
     if isinstance(given, Draws):
         # Its diagnosis waits until the elements that the decision reads are known.
@@ -100,7 +98,7 @@ class _Redrawn:
         return replace(Reference.from_draws(draws), sampler=self)
 
     def extend(
-        self, reference: Reference, size: float, rng: np.random.Generator, deadline: Deadline, focus: Focus | None
+        self, reference: Reference, size: float, rng: np.random.Generator, budget: ComputeBudget, focus: Focus | None
     ) -> Reference:
         return self.draw(size, rng)
 

@@ -6,9 +6,9 @@ from vbdecide.core.align import align
 from vbdecide.core.draws import Draws, MissingVariable
 from vbdecide.core.errors import InputError
 from vbdecide.decisions.decision import Decision
-from vbdecide.decisions.expression import Expression
-from vbdecide.decisions.indexing import Element
-from vbdecide.decisions.view import View
+from vbdecide.decisions.quantities.expression import Expression
+from vbdecide.decisions.quantities.indexing import Element
+from vbdecide.decisions.quantities.view import View
 from vbdecide.interop.elements import match_elements
 
 

@@ -8,19 +8,19 @@ from typing import Any
 import numpy as np
 
 from vbdecide.approximators.approximation import Approximation
+from vbdecide.approximators.corrections.importance import ParetoSmoothed
 from vbdecide.approximators.fit import fit
-from vbdecide.approximators.weighting import ParetoSmoothed
+from vbdecide.core.compute_budget import ComputeBudget
 from vbdecide.core.errors import ConvergenceWarning, FitError, VbdecideError
 from vbdecide.core.estimate import Estimate
 from vbdecide.core.runtime import one_thread
 from vbdecide.core.types import Seed
 from vbdecide.decisions.decision import Decision
-from vbdecide.evaluation import wording
 from vbdecide.evaluation.evaluate import evaluate_keeping
 from vbdecide.evaluation.inputs import bind
-from vbdecide.evaluation.report import Report
+from vbdecide.evaluation.report import wording
+from vbdecide.evaluation.report.report import Report
 from vbdecide.interop.objects import as_model
-from vbdecide.references.deadline import Deadline
 
 # Up to this many parameters a full covariance is about as cheap as a low-rank one.
 _SMALL = 50
@@ -77,7 +77,7 @@ def recommend(
     chose it cannot pass it. ``methods`` replaces the list of what to try, and ``max_seconds`` limits
     the time spent on references.
     """
-    model, generator, deadline = as_model(model), np.random.default_rng(rng), Deadline.after(max_seconds)
+    model, generator, budget = as_model(model), np.random.default_rng(rng), ComputeBudget.after(max_seconds)
     decision = bind(decision, model)
     if methods is None:
         cheap = ["meanfield", "linear_response", *(["lowrank"] if model.dim > _SMALL else [])]
@@ -93,10 +93,10 @@ def recommend(
         except VbdecideError as error:
             tried.append(Attempt(str(method), "failed", reason=str(error)))
             continue
-        report, reference = evaluate_keeping(candidate, decision, reference, model, deadline, generator)
+        report, reference = evaluate_keeping(candidate, decision, reference, model, budget, generator)
         outcome: str = report.verdict
         if outcome == "safe":
-            report, _ = evaluate_keeping(candidate, decision, "auto", model, deadline, generator)
+            report, _ = evaluate_keeping(candidate, decision, "auto", model, budget, generator)
             outcome = "safe" if report.verdict == "safe" else "not confirmed"
         tried.append(Attempt(candidate.method, outcome, report.regret, report.reason))
         reports.append(report)

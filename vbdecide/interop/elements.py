@@ -4,9 +4,9 @@ from contextlib import suppress
 
 from vbdecide.core.draws import Draws
 from vbdecide.core.errors import InputError
-from vbdecide.decisions.indexing import Element
-from vbdecide.decisions.view import View
-from vbdecide.interop.columns import split_name
+from vbdecide.decisions.quantities.indexing import Element
+from vbdecide.decisions.quantities.view import View
+from vbdecide.interop.files.columns import split_name
 
 
 def match_elements(one: Draws, other: Draws) -> tuple[Draws, Draws]:

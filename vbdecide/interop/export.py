@@ -8,7 +8,7 @@ import numpy as np
 
 from vbdecide.core.runtime import replacing
 from vbdecide.core.types import Array
-from vbdecide.interop.cells import FORMULA
+from vbdecide.interop.files.cells import FORMULA
 from vbdecide.interop.objects import as_draws
 
 _NUMBER = re.compile(r"[+-][0-9]*\.?[0-9]+(e[+-]?[0-9]+)?")

@@ -9,14 +9,16 @@ from vbdecide.approximators.approximation import Approximation
 from vbdecide.core.draws import Draws
 from vbdecide.core.errors import InputError
 from vbdecide.core.types import Seed
-from vbdecide.interop import arrays, distributions, labelled, pymc_fits
-from vbdecide.interop.files import read
-from vbdecide.interop.foreign import DrawnApproximation, is_a
-from vbdecide.interop.pymc_models import PyMCModel
-from vbdecide.interop.raw import RawDraws, Request, to_draws
-from vbdecide.interop.sklearn_mixture import from_mixture
-from vbdecide.interop.stan_models import StanModel
-from vbdecide.interop.statsmodels_mixed import from_mixed_model, from_mixed_results
+from vbdecide.interop.adapters import distributions, pymc_fits
+from vbdecide.interop.adapters.base import DrawnApproximation, is_a
+from vbdecide.interop.adapters.pymc_models import PyMCModel
+from vbdecide.interop.adapters.sklearn_mixture import from_mixture
+from vbdecide.interop.adapters.stan_models import StanModel
+from vbdecide.interop.adapters.statsmodels_mixed import from_mixed_model, from_mixed_results
+from vbdecide.interop.files import arrays
+from vbdecide.interop.files import arviz_data as labelled
+from vbdecide.interop.files.raw import RawDraws, Request, to_draws
+from vbdecide.interop.files.read import read
 from vbdecide.models.base import BaseModel
 
 _DRAWS = 4000

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from vbdecide.core.densities import Density
 from vbdecide.core.draws import Draws, Source
 from vbdecide.core.errors import InputError
 from vbdecide.core.types import Array, Values
+from vbdecide.distributions.densities import Density
 
 
 @dataclass(frozen=True, eq=False)

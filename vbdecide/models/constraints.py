@@ -80,7 +80,7 @@ class Positive(Constraint):
 
 
 @dataclass(frozen=True)
-class Interval(Constraint):
+class BoundedReal(Constraint):
     """Values between two limits, through the logistic function."""
 
     low: float
@@ -101,7 +101,7 @@ class Interval(Constraint):
 
 
 @dataclass(frozen=True)
-class Simplex(Constraint):
+class UnitSimplex(Constraint):
     """Positive values that add up to one, through log ratios to the last."""
 
     @property
@@ -197,12 +197,12 @@ def interval(low: float, high: float, shape: Shape = ()) -> Constraint:
     """A parameter between ``low`` and ``high``."""
     if check_finite("low", low) >= check_finite("high", high):
         raise InputError(f"interval needs low below high, but got {low} and {high}.")
-    return Interval(_shape(shape), float(low), float(high))
+    return BoundedReal(_shape(shape), float(low), float(high))
 
 
 def simplex(k: int) -> Constraint:
     """``k`` positive values that add up to one."""
-    return Simplex((check_count("k", k, 2),))
+    return UnitSimplex((check_count("k", k, 2),))
 
 
 def ordered(k: int) -> Constraint:

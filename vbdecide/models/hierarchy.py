@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from vbdecide.core.densities import LOG_ROOT_TWO_PI
 from vbdecide.core.errors import InputError
 from vbdecide.core.types import Array, Values
+from vbdecide.distributions.densities import LOG_ROOT_TWO_PI
 from vbdecide.models.base import ExactPosterior
 from vbdecide.models.builtin import BuiltinModel, column, finite_array, inner
 from vbdecide.models.constraints import positive, real
-from vbdecide.models.linear_gaussian import LinearGaussian, gaussian_posterior
 from vbdecide.models.priors import Flat, HalfCauchy, HalfNormal, Normal, ScalePrior, check_scale_prior
+from vbdecide.models.regression.linear_gaussian import LinearGaussian, gaussian_posterior
 
 
 class NormalHierarchy(BuiltinModel):

@@ -8,10 +8,10 @@ import numpy as np
 from vbdecide.core.errors import InputError, unknown
 from vbdecide.core.types import Array, Values
 from vbdecide.models.base import BaseModel, parameter_draws
-from vbdecide.models.chunked import log_densities, log_densities_and_gradients
 from vbdecide.models.constraints import Constraint, Real
-from vbdecide.models.differences import first_wrong_slope, numerical_gradient
-from vbdecide.models.single import SinglePoint
+from vbdecide.models.single_point import SinglePoint
+from vbdecide.numerics.chunked import log_densities, log_densities_and_gradients
+from vbdecide.numerics.differences import first_wrong_slope, numerical_gradient
 
 # A vectorised density usually makes arrays of draws by rows of data, so the draws come in batches.
 _BATCH = 512

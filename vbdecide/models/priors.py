@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from vbdecide.core.densities import LOG_ROOT_TWO_PI
 from vbdecide.core.errors import InputError, check_finite, check_positive
+from vbdecide.distributions.densities import LOG_ROOT_TWO_PI
 
 
 @dataclass(frozen=True)

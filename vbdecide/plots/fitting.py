@@ -7,10 +7,10 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from vbdecide.approximators.amortised import Encoder
+from vbdecide.approximators.amortised.encoder import Encoder
 from vbdecide.approximators.approximation import Approximation
 from vbdecide.core.errors import InputError
-from vbdecide.evaluation.budget import ErrorBudget
+from vbdecide.evaluation.error_budget import ErrorBudget
 from vbdecide.plots.canvas import DOUBLE, GREY, SINGLE, dots, drawing, keys, series
 from vbdecide.plots.marks import LOSS_UNITS, draw_rows, ends, fold, label_axis, label_log_axis, limits, note
 from vbdecide.plots.selection import by_name

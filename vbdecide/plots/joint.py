@@ -14,7 +14,7 @@ from vbdecide.core.types import Array, Seed
 from vbdecide.decisions.actions import Choices, Interval, TopK
 from vbdecide.decisions.decision import Decision
 from vbdecide.decisions.losses import Squared
-from vbdecide.decisions.view import View, gather
+from vbdecide.decisions.quantities.view import View, column_values
 from vbdecide.evaluation.pairing import pair
 from vbdecide.interop.objects import as_approximation
 from vbdecide.plots.canvas import GREY, PALE, REFERENCE, SINGLE, drawing, expect, keys, series, stroke
@@ -154,14 +154,14 @@ def _draw_boundary(
 def _quantity_on(grid: Any, decision: Decision, truth: Draws, readers: list[Decision]) -> Array:
     view = View(truth)
     decision.quantity(view)
-    matrix = np.tile(truth.weights @ gather(truth, view.used), (grid[0].size, 1))
+    matrix = np.tile(truth.weights @ column_values(truth, view.used), (grid[0].size, 1))
     columns = [(name, int(at)) for name, positions in view.used.items() for at in positions]
     for reader, values in zip(readers, grid, strict=True):
         own = View(truth)
         plotted = reader.quantity(own)
         # Matching by value also finds a coefficient that the decision reads under another name.
         same = [i for i, (name, at) in enumerate(columns) if np.array_equal(view.take(name, np.array(at)), plotted)]
-        if not same and not np.array_equal(gather(truth, own.used), plotted[:, None]):
+        if not same and not np.array_equal(column_values(truth, own.used), plotted[:, None]):
             raise InputError(f"A boundary needs single elements on the axes, not {reader.quantity_name}; drop one.")
         matrix[:, same] = values.reshape(-1, 1)
     if not np.ptp(matrix, axis=0).any():

@@ -11,7 +11,7 @@ from matplotlib.patches import Patch
 from vbdecide.core.errors import unknown
 from vbdecide.core.estimate import Estimate
 from vbdecide.evaluation.compare import Comparison
-from vbdecide.evaluation.report import Report
+from vbdecide.evaluation.report.report import Report
 from vbdecide.plots.canvas import DOUBLE, GREY, INK, VERDICT_COLOURS, drawing, expect
 from vbdecide.plots.marks import fold
 

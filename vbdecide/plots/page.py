@@ -9,9 +9,9 @@ from matplotlib.figure import Figure
 
 from vbdecide.core.errors import InputError
 from vbdecide.core.runtime import replacing
-from vbdecide.evaluation import wording
 from vbdecide.evaluation.compare import Comparison
-from vbdecide.evaluation.report import Report
+from vbdecide.evaluation.report import wording
+from vbdecide.evaluation.report.report import Report
 from vbdecide.plots.canvas import VERDICT_COLOURS, expect
 from vbdecide.plots.files import render
 from vbdecide.plots.maps import metric_map

@@ -10,8 +10,8 @@ from matplotlib.figure import Figure
 
 from vbdecide.core.errors import InputError, unknown
 from vbdecide.evaluation.compare import Comparison
-from vbdecide.evaluation.report import Report
-from vbdecide.evaluation.wording import METRIC_NAMES
+from vbdecide.evaluation.report.report import Report
+from vbdecide.evaluation.report.wording import METRIC_NAMES
 from vbdecide.plots.canvas import DOUBLE, GREY, SINGLE, TOLERANCE, dots, drawing, expect, keys, series
 from vbdecide.plots.marks import LOSS_UNITS, ends, fold, label_axis, label_log_axis, limits, note, whiskers
 from vbdecide.plots.selection import doubt, judged_reports

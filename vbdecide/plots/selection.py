@@ -5,7 +5,7 @@ from typing import Any
 
 from vbdecide.core.errors import InputError, unknown
 from vbdecide.evaluation.compare import Comparison
-from vbdecide.evaluation.report import Report
+from vbdecide.evaluation.report.report import Report
 from vbdecide.plots.canvas import expect
 
 

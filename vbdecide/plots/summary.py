@@ -6,8 +6,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from vbdecide.evaluation import wording
-from vbdecide.evaluation.report import Report
+from vbdecide.evaluation.report import wording
+from vbdecide.evaluation.report.report import Report
 from vbdecide.plots.canvas import (
     ACCENT,
     DOUBLE,

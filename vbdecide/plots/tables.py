@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from vbdecide.core.errors import InputError
-from vbdecide.evaluation import wording
-from vbdecide.evaluation.budget import ErrorBudget
 from vbdecide.evaluation.compare import Comparison
-from vbdecide.evaluation.report import Report
+from vbdecide.evaluation.error_budget import ErrorBudget
+from vbdecide.evaluation.report import wording
+from vbdecide.evaluation.report.report import Report
 
 _LATEX = str.maketrans(
     {character: f"\\{character}" for character in "&%$#_{}"}

@@ -8,7 +8,7 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import FuncFormatter, NullFormatter
 
 from vbdecide.evaluation.compare import Comparison
-from vbdecide.evaluation.report import Report
+from vbdecide.evaluation.report.report import Report
 from vbdecide.metrics.intervals import negated
 from vbdecide.plots.canvas import DOUBLE, GREY, PALE, REFERENCE, drawing, keys, series, stroke
 from vbdecide.plots.marks import draw_rows, fold, label_axis, limits, number

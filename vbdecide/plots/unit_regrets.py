@@ -7,8 +7,8 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from vbdecide.core.errors import InputError
-from vbdecide.evaluation.report import Report
-from vbdecide.evaluation.results import Unit
+from vbdecide.evaluation.report.report import Report
+from vbdecide.evaluation.verdict import Unit
 from vbdecide.plots.canvas import GREY, INK, SINGLE, VERDICT_COLOURS, drawing, expect
 from vbdecide.plots.marks import LOSS_UNITS, ends, fold, label_axis, limits, whiskers
 

@@ -8,9 +8,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from vbdecide.approximators.curvature import pulled_back
-from vbdecide.core.densities import Gaussian
 from vbdecide.core.types import Array
+from vbdecide.distributions.densities import Gaussian
+from vbdecide.distributions.scale_matrix import pulled_back
 from vbdecide.references.probing import Probe
 from vbdecide.references.survey import Peak
 

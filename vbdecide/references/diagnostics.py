@@ -13,7 +13,7 @@ from vbdecide.core.draws import Draws
 from vbdecide.core.pareto import KHAT_LIMIT, smooth_log_weights
 from vbdecide.core.types import Array
 from vbdecide.core.weighted import kish_size
-from vbdecide.references.mixing import LEAST_SIZE, Mixing, worst_columns
+from vbdecide.references.convergence import LEAST_SIZE, Mixing, worst_columns
 
 DIVERGENCE_LIMIT = 0.01
 # Beyond this R-hat the chains are in different places, and longer runs seldom bring them together.

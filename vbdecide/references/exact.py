@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from vbdecide.core.compute_budget import ComputeBudget
 from vbdecide.core.draws import Source
 from vbdecide.core.estimate import Estimate
 from vbdecide.models.base import BaseModel, ExactPosterior
-from vbdecide.references.deadline import Deadline
+from vbdecide.references.convergence import LEAST_SIZE
 from vbdecide.references.diagnostics import Diagnostics
-from vbdecide.references.mixing import LEAST_SIZE
 from vbdecide.references.reference import Focus, Reference
 
 _USUAL_DRAWS = 32_768
@@ -43,7 +43,7 @@ class ExactSampler:
         )
 
     def extend(
-        self, reference: Reference, size: float, rng: np.random.Generator, deadline: Deadline, focus: Focus | None
+        self, reference: Reference, size: float, rng: np.random.Generator, budget: ComputeBudget, focus: Focus | None
     ) -> Reference:
         """Draw afresh: one larger stratified set is better than two joined."""
-        return reference if size <= reference.draws.n_draws or not deadline.left else self.draw(size, rng)
+        return reference if size <= reference.draws.n_draws or not budget.left else self.draw(size, rng)

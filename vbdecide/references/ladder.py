@@ -5,20 +5,20 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from vbdecide.approximators.approximation import Approximation
-from vbdecide.core.densities import Gaussian
+from vbdecide.core.compute_budget import ComputeBudget, OutOfTime
 from vbdecide.core.draws import Source
 from vbdecide.core.errors import InputError, check_positive, unknown
 from vbdecide.core.types import Array, Seed
+from vbdecide.distributions.densities import Gaussian
 from vbdecide.models.base import BaseModel
 from vbdecide.references import quadrature
-from vbdecide.references.adaptation import MOST_REFINED_DIMENSIONS, adapt, first_proposal
-from vbdecide.references.deadline import Deadline, OutOfTime
+from vbdecide.references.convergence import LEAST_SIZE
 from vbdecide.references.diagnostics import Diagnostics
 from vbdecide.references.exact import ExactSampler
-from vbdecide.references.importance import ImportanceSampler
-from vbdecide.references.mixing import LEAST_SIZE
+from vbdecide.references.importance.adaptation import MOST_REFINED_DIMENSIONS, adapt, first_proposal
+from vbdecide.references.importance.sampler import ImportanceSampler
+from vbdecide.references.mcmc.nuts import NutsSampler
 from vbdecide.references.modes import find_modes
-from vbdecide.references.nuts import NutsSampler
 from vbdecide.references.reference import Focus, Method, Reference
 from vbdecide.references.survey import Survey
 
@@ -62,7 +62,7 @@ def build_reference(
     hint = None if start is None or start.density is None else start.density.sample(64, rng)
     if hint is not None and hint.shape[1] != model.dim:
         raise InputError(f"start has {hint.shape[1]} parameters and the model {model.dim}; pass a fit of this model.")
-    return _Climb(model, method, max(size, 1.25 * LEAST_SIZE), rng, Deadline.after(max_seconds), hint).reference()
+    return _Climb(model, method, max(size, 1.25 * LEAST_SIZE), rng, ComputeBudget.after(max_seconds), hint).reference()
 
 
 def next_rung(
@@ -75,7 +75,7 @@ def next_rung(
     if reference.method != "importance" or reference.model is None:
         return None
     size = float(np.clip(reference.diagnostics.effective_size, 1000, USUAL_SIZE))
-    climb = _Climb(reference.model, "nuts", size, np.random.default_rng(rng), Deadline.after(max_seconds))
+    climb = _Climb(reference.model, "nuts", size, np.random.default_rng(rng), ComputeBudget.after(max_seconds))
     if isinstance(reference.sampler, ImportanceSampler):
         if not reference.sampler.survey.complete:
             return None
@@ -93,16 +93,16 @@ class Rebuilder:
     method: str
 
     def extend(
-        self, reference: Reference, size: float, rng: np.random.Generator, deadline: Deadline, focus: Focus | None
+        self, reference: Reference, size: float, rng: np.random.Generator, budget: ComputeBudget, focus: Focus | None
     ) -> Reference:
         """A fresh reference, unless it turns out worse than the one in hand."""
         old = reference.diagnostics
         if size <= old.effective_size and not old.failures and (focus is None or self.method != "importance"):
             return reference
-        fresh = _Climb(self.model, self.method, max(size, old.effective_size), rng, deadline).reference()
+        fresh = _Climb(self.model, self.method, max(size, old.effective_size), rng, budget).reference()
         if focus is not None and isinstance(fresh.sampler, ImportanceSampler):
-            fresh = replace(fresh.sampler.extend(fresh, size, rng, deadline, focus), skipped=fresh.skipped)
-        return fresh if deadline.left or fresh.diagnostics.effective_size > old.effective_size else reference
+            fresh = replace(fresh.sampler.extend(fresh, size, rng, budget, focus), skipped=fresh.skipped)
+        return fresh if budget.left or fresh.diagnostics.effective_size > old.effective_size else reference
 
 
 @dataclass
@@ -113,7 +113,7 @@ class _Climb:
     method: str
     size: float
     rng: np.random.Generator
-    deadline: Deadline
+    budget: ComputeBudget
     hint: Array | None = None
     skipped: list[str] = field(default_factory=list)
     found: Survey | None = None
@@ -125,7 +125,7 @@ class _Climb:
     @property
     def survey(self) -> Survey:
         """The modes, searched for once and only if needed."""
-        self.found = self.found or find_modes(self.model, self.hint, self.rng, self.deadline)
+        self.found = self.found or find_modes(self.model, self.hint, self.rng, self.budget)
         return self.found
 
     def reference(self) -> Reference:
@@ -136,7 +136,7 @@ class _Climb:
             result = replace(self.rejected or self._placeholder(), sampler=Rebuilder(self.model, self.method))
             diagnostics = replace(result.diagnostics, failures=(_OUT_OF_TIME,), curable=True)
             return replace(result, diagnostics=diagnostics, skipped=tuple(self.skipped))
-        if result.diagnostics.failures and result.diagnostics.curable and not self.deadline.left:
+        if result.diagnostics.failures and result.diagnostics.curable and not self.budget.left:
             result = replace(result, diagnostics=result.diagnostics.failing(_OUT_OF_TIME, curable=True))
         return replace(result, skipped=tuple(self.skipped))
 
@@ -148,7 +148,7 @@ class _Climb:
             if (posterior := self.model.exact_posterior()) is None:
                 if self.model.dim > quadrature.MOST_DIMENSIONS:
                     raise quadrature.Declined(f"{self.model.dim} parameters are too many")
-                posterior = quadrature.integrate(self.model, self.survey, self.rng, self.deadline)
+                posterior = quadrature.integrate(self.model, self.survey, self.rng, self.budget)
         except quadrature.Declined as reason:
             sentence = f"No exact reference: the model has no closed form, and for quadrature {reason}"
             if self.method == "exact":
@@ -166,13 +166,13 @@ class _Climb:
         if not (survey.peaks[0].settled or self.method == "importance" or self.model.dim <= MOST_REFINED_DIMENSIONS):
             self.skipped.append("No importance sampling: the density rises without end, as in the neck of a funnel.")
             return None
-        trial = adapt(self.model, first_proposal(survey), self.rng, self.deadline)
+        trial = adapt(self.model, first_proposal(survey), self.rng, self.budget)
         sampler = ImportanceSampler(self.model, survey, (trial,))
         return self._weighted(sampler) or self._refined(sampler)
 
     def _refined(self, sampler: ImportanceSampler) -> Reference | None:
         """Importance sampling again, with more parts to its proposal while there is hope in that."""
-        while refined := sampler.refined(self.rng, self.deadline):
+        while refined := sampler.refined(self.rng, self.budget):
             sampler = refined
             if result := self._weighted(sampler):
                 return result
@@ -180,7 +180,7 @@ class _Climb:
                 break
         trial = sampler.batches[0]
         if self.method == "importance":
-            return self.rejected or sampler.extend(None, self.size, self.rng, self.deadline, None)
+            return self.rejected or sampler.extend(None, self.size, self.rng, self.budget, None)
         if self.rejected is not None:
             self.skipped.append(f"Importance sampling failed. {self.rejected.diagnostics.failures[0].split(';')[0]}.")
         elif not self._is_efficient(sampler):
@@ -201,17 +201,17 @@ class _Climb:
         """The sampler's reference, unless another proposal or method might do better."""
         if not self._is_efficient(sampler):
             return None
-        result = sampler.extend(None, self.size, self.rng, self.deadline, None)
+        result = sampler.extend(None, self.size, self.rng, self.budget, None)
         found = result.diagnostics
-        if not found.failures or not self.survey.complete or (found.curable and not self.deadline.left):
+        if not found.failures or not self.survey.complete or (found.curable and not self.budget.left):
             return result
         self.rejected = result
         return None
 
     def _nuts(self) -> Reference:
         self.rung = "nuts"
-        sampler = NutsSampler.dispersed(self.model, self.survey, self.rng, self.deadline, self.odd_point)
-        return sampler.extend(None, self.size, self.rng, self.deadline, None)
+        sampler = NutsSampler.dispersed(self.model, self.survey, self.rng, self.budget, self.odd_point)
+        return sampler.extend(None, self.size, self.rng, self.budget, None)
 
     def _placeholder(self) -> Reference:
         """Draws from the best guess so far. They are worth nothing, and are there so that a report can be made."""

@@ -4,13 +4,13 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from vbdecide.approximators import curvature as geometry
-from vbdecide.approximators.mode import find_mode, finite_start
-from vbdecide.core.densities import Gaussian
+from vbdecide.core.compute_budget import ComputeBudget
 from vbdecide.core.types import Array
+from vbdecide.distributions.densities import Gaussian
 from vbdecide.models.base import BaseModel
+from vbdecide.numerics import curvature as geometry
+from vbdecide.numerics.mode import find_mode, finite_start
 from vbdecide.references.climbing import captured, climb
-from vbdecide.references.deadline import Deadline
 from vbdecide.references.probing import Probe
 from vbdecide.references.survey import Peak, Survey
 
@@ -26,7 +26,7 @@ _MOST_AXES = 10
 _FEW_ROWS, _MANY_ROWS = 2000, 20_000
 
 
-def find_modes(model: BaseModel, hint: Array | None, rng: np.random.Generator, deadline: Deadline) -> Survey:
+def find_modes(model: BaseModel, hint: Array | None, rng: np.random.Generator, budget: ComputeBudget) -> Survey:
     """Climb from scattered starts and from bumps along rays, and again around every new mode.
 
     ``hint`` holds draws of a fit. They add starts and take none away.
@@ -34,11 +34,11 @@ def find_modes(model: BaseModel, hint: Array | None, rng: np.random.Generator, d
     start = finite_start(model, None if hint is None else np.median(hint, axis=0))
     # At an ordinary point an exception is a fault of the model, and must not be taken for zero density.
     model.logp_and_grad(start[None])
-    search = _Search(Probe(model, deadline, far=True))
+    search = _Search(Probe(model, budget, far=True))
     first = search.polish(start)
     search.add(first)
     vague = Gaussian(start, np.ones(model.dim) if hint is None else np.maximum(hint.std(axis=0), 1e-12))
-    guide = first.gaussian if _describes_bulk(first, Probe(model, deadline), rng) else vague
+    guide = first.gaussian if _describes_bulk(first, Probe(model, budget), rng) else vague
 
     starts = np.vstack([_scatter(model, guide, rng), search.bumps(guide), *([] if hint is None else [hint[:4]])])
     starts = _unexplained_by_few_rows(search.probe, starts, first, guide, rng)
@@ -140,7 +140,7 @@ def _unexplained_by_few_rows(
     rows, size = probe.model.n_rows or 0, max(_FEW_ROWS, 50 * probe.dim)
     if rows < max(_MANY_ROWS, 5 * size) or not first.settled or (few := probe.model.minibatch(rng, size)) is None:
         return starts
-    search = _Search(Probe(few, probe.deadline, far=True))
+    search = _Search(Probe(few, probe.budget, far=True))
     peak = search.polish(first.gaussian.mean)
     return climb(search.probe, starts, metric, [peak])[0] if peak.settled else starts
 

@@ -1,14 +1,14 @@
-"""Evaluate a model in pieces that bound memory, respect the deadline, and survive points far out."""
+"""Evaluate a model in pieces that bound memory, respect the budget, and survive points far out."""
 
 from collections.abc import Callable
 
 import numpy as np
 
 from vbdecide.core.batches import batches
+from vbdecide.core.compute_budget import ComputeBudget
 from vbdecide.core.errors import VbdecideError
 from vbdecide.core.types import Array, Values
 from vbdecide.models.base import BaseModel
-from vbdecide.references.deadline import Deadline
 
 # Errors that mean "no density here", which a diverging trajectory meets in any model.
 NUMERICAL_ERRORS = (OverflowError, FloatingPointError, np.linalg.LinAlgError)
@@ -25,8 +25,8 @@ class Probe(BaseModel):
     exception mean zero density. Any other exception is the user's to see.
     """
 
-    def __init__(self, model: BaseModel, deadline: Deadline, *, far: bool = False) -> None:
-        self.model, self.deadline = model, deadline
+    def __init__(self, model: BaseModel, budget: ComputeBudget, *, far: bool = False) -> None:
+        self.model, self.budget = model, budget
         self.dim, self.parameter_names = model.dim, model.parameter_names
         self.excused = _FAR_ERRORS if far else NUMERICAL_ERRORS
 
@@ -51,7 +51,7 @@ class Probe(BaseModel):
 
     def _in_pieces(self, function: Callable[[Array], Array], z: Array, width: int) -> Array:
         def attempt(rows: Array) -> Array:
-            self.deadline.check()
+            self.budget.check()
             try:
                 return function(rows)
             except VbdecideError:

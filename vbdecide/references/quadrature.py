@@ -13,11 +13,11 @@ from typing import Self
 import numpy as np
 from scipy import special
 
-from vbdecide.core.densities import Density, Gaussian
-from vbdecide.core.noise import uniforms
+from vbdecide.core.compute_budget import ComputeBudget
 from vbdecide.core.types import Array
+from vbdecide.distributions.densities import Density, Gaussian
+from vbdecide.distributions.uniform_noise import uniforms
 from vbdecide.models.base import BaseModel, ExactPosterior
-from vbdecide.references.deadline import Deadline
 from vbdecide.references.probing import Probe
 from vbdecide.references.survey import Survey
 
@@ -165,13 +165,13 @@ class Tabulated(Density):
         return result - _place(self.frame, u)[1]
 
 
-def integrate(model: BaseModel, survey: Survey, rng: np.random.Generator, deadline: Deadline) -> ExactPosterior:
+def integrate(model: BaseModel, survey: Survey, rng: np.random.Generator, budget: ComputeBudget) -> ExactPosterior:
     """The posterior and its evidence, or :class:`Declined`."""
     if not survey.complete:
         raise Declined("the density has too many modes")
     frame = survey.peaks[0].gaussian
     top = survey.peaks[0].logp + float(_place(frame, np.zeros((1, model.dim)))[1][0])
-    integrand = _Integrand(Probe(model, deadline, far=True), frame, top)
+    integrand = _Integrand(Probe(model, budget, far=True), frame, top)
     boxes = _refined(integrand, _first_edges(frame, survey))
     log_total = float(special.logsumexp(boxes.log_mass))
     kept = np.flatnonzero(boxes.log_mass > log_total - 40)
@@ -182,9 +182,9 @@ def integrate(model: BaseModel, survey: Survey, rng: np.random.Generator, deadli
     # An exception beside real mass is a fault of the model, so those nodes are evaluated again, unexcused.
     massive = boxes.values.reshape(len(boxes.low), -1).max(axis=1) > log_total - 10
     empty = boxes.values[massive].ravel() == -_DEEPEST
-    Probe(model, deadline).logp(integrand.nodes(boxes.low[massive], boxes.width[massive])[0][empty])
+    Probe(model, budget).logp(integrand.nodes(boxes.low[massive], boxes.width[massive])[0][empty])
     z = density.sample(_CHECKED_DRAWS, rng)
-    gaps = Probe(model, deadline).logp(z) - density.log_prob(z) - log_total - top
+    gaps = Probe(model, budget).logp(z) - density.log_prob(z) - log_total - top
     if not (np.mean(np.abs(gaps)) < 0.15 and abs(np.mean(gaps)) < 0.03):
         raise Declined("the density is too rough to interpolate")
     return ExactPosterior(density, log_total + top, "adaptive quadrature")

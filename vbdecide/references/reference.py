@@ -7,12 +7,12 @@ from typing import Any, Literal, Protocol, TypeAlias
 
 import numpy as np
 
+from vbdecide.core.compute_budget import ComputeBudget
 from vbdecide.core.draws import Draws
 from vbdecide.core.errors import InputError, check_positive
 from vbdecide.core.estimate import Estimate
 from vbdecide.core.types import Array, Seed
 from vbdecide.models.base import BaseModel
-from vbdecide.references.deadline import Deadline
 from vbdecide.references.diagnostics import Diagnostics, diagnose
 
 Method: TypeAlias = Literal["exact", "importance", "nuts", "draws"]
@@ -23,9 +23,9 @@ class Sampler(Protocol):
     """What a rung keeps in order to go on drawing. It is never changed in place."""
 
     def extend(
-        self, reference: "Reference", size: float, rng: np.random.Generator, deadline: Deadline, focus: Focus | None
+        self, reference: "Reference", size: float, rng: np.random.Generator, budget: ComputeBudget, focus: Focus | None
     ) -> "Reference":
-        """A reference with about ``size`` effective draws in all, or as many as the deadline allows."""
+        """A reference with about ``size`` effective draws in all, or as many as the budget allows."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -91,7 +91,7 @@ class Reference:
         size = check_positive("effective_size", effective_size)
         if self.sampler is None:
             raise InputError("This reference has no model to draw from; build it with vb.reference(model).")
-        extended = self.sampler.extend(self, size, np.random.default_rng(rng), Deadline.after(max_seconds), focus)
+        extended = self.sampler.extend(self, size, np.random.default_rng(rng), ComputeBudget.after(max_seconds), focus)
         return replace(extended, skipped=tuple(dict.fromkeys(self.skipped + extended.skipped)))
 
     def save(self, path: str | os.PathLike[str]) -> None:

@@ -6,8 +6,8 @@ from functools import cached_property
 import numpy as np
 from scipy import special
 
-from vbdecide.core.densities import Gaussian
 from vbdecide.core.types import Array
+from vbdecide.distributions.densities import Gaussian
 from vbdecide.references.diagnostics import Diagnostics
 
 

@@ -1,0 +1,1 @@
+"""Amortised inference with an encoder."""

@@ -1,0 +1,89 @@
+"""The densities that exact coordinate ascent arrives at."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import special
+
+from vbdecide.core.errors import FitError
+from vbdecide.core.types import Array
+from vbdecide.distributions.densities import Density, Gaussian
+from vbdecide.distributions.normal_wishart import DirichletNormalWishart
+from vbdecide.distributions.uniform_noise import uniforms
+from vbdecide.models.mixtures.clustering import BayesianMixture
+from vbdecide.models.priors import ScalePrior
+from vbdecide.numerics.quadrature import ScaleGrid, tabulate
+
+
+@dataclass(frozen=True, eq=False)
+class ScaleFactor:
+    """The best factor of a log scale ``log s``, whatever its prior; ``guess`` is a rough value of it.
+
+    It is the prior times ``s ** -count * exp(-squares / (2 s ** 2) - precision * (s - centre) ** 2 / 2)``.
+    """
+
+    prior: ScalePrior
+    guess: float
+    count: float = 0.0
+    squares: float = 0.0
+    precision: float = 0.0
+    centre: float = 0.0
+
+    def log_kernel(self, log_scale: Array) -> Array:
+        """The unnormalised log density."""
+        misfit = self.squares * np.exp(-2 * log_scale) + self.precision * (np.exp(log_scale) - self.centre) ** 2
+        return self.prior.of_log(log_scale)[0] - self.count * log_scale - misfit / 2
+
+    @cached_property
+    def grid(self) -> ScaleGrid:
+        """The factor on a grid, with its log normaliser."""
+        grid = tabulate(lambda points: self.log_kernel(points[:, 0]), np.array([self.guess]))
+        if grid is None:
+            raise FitError("The factor of a scale cannot be normalised; give that scale a proper prior.")
+        return grid
+
+    def expectation(self, values: Array) -> float:
+        """The mean of ``values`` taken at the nodes of the grid."""
+        return float(self.grid.masses @ values)
+
+
+@dataclass(frozen=True, eq=False)
+class GaussianWithScale(Density):
+    """A Gaussian with one independent log scale put in at ``position``."""
+
+    gaussian: Gaussian
+    scale: ScaleFactor
+    position: int
+
+    @property
+    def dim(self) -> int:
+        return self.gaussian.dim + 1
+
+    def sample(self, n: int, rng: np.random.Generator, *, stratified: bool = False) -> Array:
+        levels = uniforms(n, self.dim, rng, stratified=stratified)
+        others = self.gaussian.push(special.ndtri(levels[:, 1:]))
+        return np.insert(others, self.position, self.scale.grid.quantiles(levels[:, :1])[:, 0], axis=1)
+
+    def log_prob(self, z: Array) -> Array:
+        own = self.scale.log_kernel(z[:, self.position]) - self.scale.grid.log_total
+        return own + self.gaussian.log_prob(np.delete(z, self.position, axis=1))
+
+
+@dataclass(frozen=True, eq=False)
+class MixtureFactors(Density):
+    """The factors of a mixture model's parameters, on its unconstrained scale."""
+
+    model: BayesianMixture
+    factors: DirichletNormalWishart
+
+    @property
+    def dim(self) -> int:
+        return self.model.dim
+
+    def sample(self, n: int, rng: np.random.Generator, *, stratified: bool = False) -> Array:
+        return self.model.unconstrain(self.factors.sample(n, rng, stratified=stratified))
+
+    def log_prob(self, z: Array) -> Array:
+        with np.errstate(all="ignore"):
+            return np.fmax(self.factors.log_density(self.model.parameters(z))[0] + self.model.log_jacobian(z), -np.inf)

@@ -1,0 +1,1 @@
+"""Methods that build on a variational fit: corrections, other targets and bounds."""

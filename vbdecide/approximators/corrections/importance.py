@@ -1,0 +1,109 @@
+"""What the ratios of posterior to fit give: corrected draws, and bounds on the evidence."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+
+from vbdecide.approximators.approximation import Approximation, Convergence, Method, announced, model_and_density
+from vbdecide.core.draws import Draws, Source
+from vbdecide.core.errors import FitError, check_count
+from vbdecide.core.estimate import Estimate
+from vbdecide.core.pareto import KHAT_LIMIT, smooth_log_weights
+from vbdecide.core.sample import Sample
+from vbdecide.core.types import Array, Seed
+from vbdecide.distributions.densities import Density
+from vbdecide.models.base import BaseModel
+from vbdecide.numerics.chunked import chunks
+
+_PILOT = 4000
+
+
+def log_ratios(model: BaseModel, density: Density, n: int, rng: np.random.Generator) -> Array:
+    """Log posterior minus log density at ``n`` independent draws, which are not kept."""
+    batches = (density.sample(rows.stop - rows.start, rng) for rows in chunks(n, model.dim))
+    return np.concatenate([model.logp(z) - density.log_prob(z) for z in batches])
+
+
+def _smoothed(ratios: Array) -> tuple[Array, float]:
+    if not np.isfinite(ratios.max()):
+        raise FitError("The model's density is zero or infinite where the fit draws; pass a fit of this model.")
+    return smooth_log_weights(ratios)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
+class WeightedApproximation(Approximation):
+    """A fit whose draws carry Pareto-smoothed importance weights. It has no density.
+
+    Attributes
+    ----------
+    proposal
+        The fit that the draws come from.
+    khat
+        The Pareto shape of 4,000 ratios. Above 0.7 the weights cannot be trusted.
+    efficiency
+        The effective size of those draws as a share of their number.
+    """
+
+    proposal: Approximation
+    khat: float
+    efficiency: float
+
+    def sample(self, n: int, rng: Seed = None, *, stratified: bool = False) -> Draws:
+        model, density = model_and_density(self.proposal, "Importance weighting")
+        z = density.sample(check_count("n", n, 2), np.random.default_rng(rng), stratified=stratified)
+        ratios = np.concatenate([model.logp(z[rows]) - density.log_prob(z[rows]) for rows in chunks(*z.shape)])
+        return model.to_draws(
+            z, source=Source(method=self.method, independent=True, approximate=True), log_weights=_smoothed(ratios)[0]
+        )
+
+
+def _weighted(approximation: Approximation, rng: np.random.Generator) -> WeightedApproximation:
+    model, density = model_and_density(approximation, "Importance weighting")
+    log_weights, khat = _smoothed(log_ratios(model, density, _PILOT, rng))
+    widest = "student_t" in approximation.method
+    remedy = "reparameterise the model, or use vb.reference" if widest else "weight a wider fit, such as 'student_t'"
+    advice = "" if khat <= KHAT_LIMIT else f", above {KHAT_LIMIT}; {remedy}"
+    return WeightedApproximation(
+        method=f"{approximation.method} + importance weights",
+        model=model,
+        convergence=Convergence(khat <= KHAT_LIMIT, f"The weights have k-hat {khat:.2f}{advice}.", draws=_PILOT),
+        settings=approximation.settings and ParetoSmoothed(approximation.settings),
+        proposal=approximation,
+        khat=khat,
+        efficiency=float(1 / np.exp(2 * log_weights).sum() / _PILOT),
+    )
+
+
+@dataclass(frozen=True)
+class ParetoSmoothed(Method):
+    """Fit with ``base``, a name or settings, then apply :func:`pareto_smoothed`."""
+
+    base: Method | str = "meanfield"
+
+    def run(self, model: BaseModel, rng: np.random.Generator) -> WeightedApproximation:
+        from vbdecide.approximators.fit import as_method
+
+        return _weighted(as_method(self.base).run(model, rng), rng)
+
+
+def pareto_smoothed(approximation: Approximation, *, rng: Seed = None) -> WeightedApproximation:
+    """Correct a fit by Pareto-smoothed importance weighting (Vehtari, Simpson, Gelman, Yao and Gabry).
+
+    The result counts as not converged if k-hat is above 0.7. A low k-hat says nothing about mass that the fit
+    never visits.
+    """
+    return announced(_weighted(approximation, np.random.default_rng(rng)))
+
+
+def evidence_bound(approximation: Approximation, k: int = 1, *, n: int = 4000, rng: Seed = None) -> Estimate:
+    """The importance-weighted lower bound on the log evidence, from ``n`` groups of ``k`` draws.
+
+    With ``k=1`` it is the ELBO. It includes only the constants that the model's density includes.
+    """
+    model, density = model_and_density(approximation, "evidence_bound")
+    ratios = log_ratios(model, density, check_count("k", k) * check_count("n", n, 2), np.random.default_rng(rng))
+    terms = special.logsumexp(ratios.reshape(n, k), axis=1) - np.log(k)
+    if np.isneginf(terms).any():
+        return Estimate(-np.inf, -np.inf, -np.inf, note="The fit puts mass where the posterior has none.")
+    return Sample.of(terms).estimate(terms)

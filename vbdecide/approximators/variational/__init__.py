@@ -1,0 +1,1 @@
+"""Fits that optimise an objective over a parametric family."""

@@ -1,0 +1,36 @@
+"""The Laplace approximation."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from vbdecide.approximators.approximation import Convergence, DensityApproximation, Method
+from vbdecide.approximators.variational import start as starts
+from vbdecide.core.errors import FitError, InputError
+from vbdecide.models.base import BaseModel
+from vbdecide.numerics.curvature import DENSE_LIMIT
+from vbdecide.numerics.mode import Mode, find_mode
+
+__all__ = ["Laplace", "Mode", "find_mode"]
+
+
+@dataclass(frozen=True)
+class Laplace(Method):
+    """The Gaussian with the curvature at the mode of the unconstrained density; ``start`` holds named values."""
+
+    start: Any = None
+
+    def run(self, model: BaseModel, rng: np.random.Generator) -> DensityApproximation:
+        if model.dim > DENSE_LIMIT:
+            raise InputError(f"laplace is limited to {DENSE_LIMIT} parameters, but got {model.dim}; use 'meanfield'.")
+        mode = find_mode(model, None if self.start is None else starts.start_point(model, self.start))
+        if mode.gaussian is None:
+            raise FitError(
+                "There is no Laplace approximation: the mode is degenerate (a funnel, a kink or an improper "
+                "posterior); use 'fullrank', or reparameterise the model."
+            )
+        convergence = Convergence(True, "The gradient vanishes at the mode.", mode.evaluations, (mode.logp,))
+        return DensityApproximation(
+            method="laplace", model=model, density=mode.gaussian, convergence=convergence, settings=self
+        )

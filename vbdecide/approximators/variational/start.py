@@ -1,0 +1,126 @@
+"""Where a fit starts: a rough picture of the posterior, found or given."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import optimize, special
+
+from vbdecide.approximators.approximation import Approximation, unconstrained
+from vbdecide.approximators.corrections.importance import log_ratios
+from vbdecide.approximators.variational.families import MeanField
+from vbdecide.approximators.variational.gradients import Pathwise
+from vbdecide.approximators.variational.objectives import ReverseKL
+from vbdecide.approximators.variational.propriety import check_proper
+from vbdecide.approximators.variational.rounds import VariationalProblem, optimise, posterior_basis
+from vbdecide.core.draws import Draws
+from vbdecide.core.errors import InputError, unknown
+from vbdecide.core.types import Array
+from vbdecide.distributions.densities import Density, Gaussian, Mixture
+from vbdecide.distributions.scale_matrix import along
+from vbdecide.models.base import BaseModel
+from vbdecide.numerics import curvature as geometry
+from vbdecide.numerics.mode import Mode, find_mode, finite_start
+
+_MOST_MODES = 8
+PILOT_TOLERANCE = 0.1
+
+
+@dataclass(frozen=True, eq=False)
+class Start:
+    """A rough posterior; ``basis`` whitens its curvature, if that is known."""
+
+    guess: Density
+    basis: Array | None = None
+
+
+def _around(model: BaseModel, point: Array) -> Start:
+    return Start(Gaussian(point, geometry.axis_widths(model, point)))
+
+
+def _all_modes(model: BaseModel, first: Gaussian, logp: float, rng: np.random.Generator) -> Density:
+    """The Laplace approximations at the modes that dispersed starts reach, weighted by their mass."""
+    gaussians, masses = [first], [logp + first.log_det]
+    noise = rng.standard_normal((6, model.dim))
+    shifts = along(first.scale, noise * np.array([3, 10, 10, 30, 30, 100])[:, None])
+    scatter = noise[:2] * np.array([[1], [3]])
+    starts = np.vstack([first.mean + shifts, first.mean - shifts, scatter, -scatter, -first.mean])
+    for start in starts[np.isfinite(model.logp(starts))]:
+        mode = find_mode(model, start)
+        if mode.gaussian and all(np.linalg.norm(known.whiten(mode.point[None])) > 0.1 for known in gaussians):
+            gaussians.append(mode.gaussian)
+            masses.append(mode.logp + mode.gaussian.log_det)
+    kept = [i for i in np.argsort(masses)[::-1][:_MOST_MODES] if masses[i] > max(masses) - 12]
+    if len(kept) == 1:
+        return gaussians[kept[0]]
+    return Mixture(special.softmax(np.array(masses)[kept]), tuple(gaussians[i] for i in kept))
+
+
+def _without_gradient(model: BaseModel, mode: Mode, rng: np.random.Generator) -> Start:
+    """The best of the initial point, a search without gradients, and the Laplace fit to the smooth part."""
+    point = finite_start(model)
+    with np.errstate(all="ignore"):
+        result = optimize.minimize(
+            lambda z: -max(model.logp(z[None])[0], -1e300), point, method="Powell", options={"maxiter": 20}
+        )
+    starts = [_around(model, found) for found in (point, result.x) if np.isfinite(found).all()]
+    if mode.gaussian is not None:
+        starts.append(Start(mode.gaussian, mode.gaussian.scale))
+    return max(starts, key=lambda start: np.median(log_ratios(model, start.guess, 64, rng)))
+
+
+def _from_pilot(model: BaseModel, mode: Mode, rng: np.random.Generator) -> Start:
+    """A rough mean-field fit, with the curvature averaged over it. A degenerate mode may mean an improper posterior."""
+    # A search that ended in the neck of a funnel has found the worst place to start.
+    guess = _around(model, mode.point if mode.converged else finite_start(model)).guess
+    pilot = optimise(
+        VariationalProblem(model, MeanField(), ReverseKL(), Pathwise(), PILOT_TOLERANCE), guess, None, rng
+    )[0]
+    basis = posterior_basis(model, pilot, None, rng)
+    check_proper(model, pilot, basis, rng)
+    return Start(pilot, basis)
+
+
+def search(model: BaseModel, rng: np.random.Generator, *, every_mode: bool, smooth: bool) -> Start:
+    """Start at the Laplace approximation, or at a pilot fit where the mode is degenerate."""
+    mode = find_mode(model)
+    if not smooth:
+        return _without_gradient(model, mode, rng)
+    if mode.gaussian is None:
+        return _from_pilot(model, mode, rng)
+    guess = _all_modes(model, mode.gaussian, mode.logp, rng) if every_mode else mode.gaussian
+    return Start(guess, mode.gaussian.scale)
+
+
+def start_point(model: BaseModel, values: Any) -> Array:
+    """The unconstrained point for named values; parameters left out keep the model's initial values."""
+    if not hasattr(values, "keys"):
+        raise InputError(f"start must be a dict of values by name or an earlier fit, but got {type(values).__name__}.")
+    initial = {name: value[0] for name, value in model.constrain(model.initial_point()[None]).items()}
+    for name in values:
+        if name not in model.parameter_names:
+            raise unknown("parameter in start:", name, model.parameter_names)
+        if np.size(values[name]) not in (1, initial[name].size):
+            raise InputError(f"start[{name!r}] has shape {np.shape(values[name])}; give shape {initial[name].shape}.")
+        initial[name] = np.resize(values[name], initial[name].shape)
+    point = unconstrained(model, initial)[0][0]
+    if not np.isfinite(point).all() or not np.isfinite(model.logp(point[None])[0]):
+        raise InputError("The log density is not finite at start; give values inside each parameter's support.")
+    return np.asarray(point)
+
+
+def given(model: BaseModel, start: Any, rng: np.random.Generator) -> Start:
+    """Start from an earlier fit, from draws, from a density on the unconstrained scale or from named values."""
+    if isinstance(start, Approximation):
+        start = start.sample(1000, rng) if start.density is None else start.density
+    if isinstance(start, Density):
+        if start.dim != model.dim:
+            raise InputError(f"start has {start.dim} coordinates but the model has {model.dim}; use a fit of this one.")
+        return Start(start)
+    if not isinstance(start, Draws):
+        return _around(model, start_point(model, start))
+    z = unconstrained(model, start)[0]
+    if not np.isfinite(z).all() or not np.ptp(z, axis=0).all():
+        raise InputError("The draws in start are constant or outside the model's support; give named values instead.")
+    mean = start.weights @ z
+    return Start(Gaussian(mean, np.sqrt(start.weights @ (z - mean) ** 2)))

@@ -1,0 +1,3 @@
+from . import actions, losses, risks
+
+__all__ = ["actions", "losses", "risks"]

@@ -1,0 +1,1 @@
+"""From draws to the quantity that a loss sees."""

@@ -1,0 +1,1 @@
+"""Probability distributions on flat real vectors, and the noise that they draw from."""

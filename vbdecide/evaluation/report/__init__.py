@@ -1,0 +1,1 @@
+"""The report: its contents, wording and storage."""

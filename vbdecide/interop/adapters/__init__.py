@@ -1,0 +1,1 @@
+"""Other libraries' models and fits, a library at a time."""

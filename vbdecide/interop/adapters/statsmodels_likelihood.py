@@ -1,0 +1,140 @@
+"""A statsmodels likelihood with a prior."""
+
+from collections.abc import Callable, Mapping
+from copy import copy
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from vbdecide.core.errors import InputError, check_positive, unknown
+from vbdecide.core.types import Array, Values
+from vbdecide.interop.adapters.base import is_a
+from vbdecide.models.constraints import Constraint, interval, positive, real
+from vbdecide.models.model import Model
+
+Function = Callable[[Array], Any]
+
+
+def from_statsmodels(model: Any, prior: Any) -> Model:
+    """The posterior of a statsmodels likelihood model. Each parameter is a variable, under statsmodels' name.
+
+    Parameters
+    ----------
+    model
+        A regression, GLM, discrete or generic likelihood model, or its results. Linear regression gains
+        the parameter ``sigma``, and a GLM with free dispersion gains ``scale``.
+    prior
+        A frozen SciPy distribution, or a number for a centred normal with that sd; or a mapping from names
+        to those, in which ``"*"`` stands for the rest. It is cut off at 0 for a positive parameter.
+    """
+    model = model.model if is_a(model, "statsmodels", "Results", "ResultsWrapper") else model
+    names, positives, loglike, score = _likelihood(model)
+    if len(set(names)) < len(names):
+        raise InputError(f"Two parameters share a name in {', '.join(names)}; rename the column.")
+    priors = _priors(prior, names)
+    groups: dict[Any, list[int]] = {}
+    for at, name in enumerate(names):
+        groups.setdefault(priors[name], []).append(at)
+
+    def rows(values: Values) -> Array:
+        return np.column_stack([values[name] for name in names])
+
+    def log_density(values: Values) -> Array:
+        x = rows(values)
+        return np.array([loglike(row) for row in x]) + sum(p.logpdf(x[:, at]).sum(axis=1) for p, at in groups.items())
+
+    def grad(values: Values) -> Values:
+        x = rows(values)
+        slopes = np.array([score(row) for row in x]) if score else np.empty(0)
+        for p, at in groups.items():
+            low, high = p.support()
+            step = 1e-6 * np.minimum(np.minimum(x[:, at] - low, high - x[:, at]), np.abs(x[:, at]) + spread[p])
+            above, below = p.logpdf(np.stack([x[:, at] + step, x[:, at] - step]))
+            slopes[:, at] += (above - below) / (2 * step)
+        return dict(zip(names, slopes.T, strict=True))
+
+    spread = {p: p.ppf(0.75) - p.ppf(0.25) for p in groups}
+    params = {name: _support(name, priors[name], name in positives) for name in names}
+    return Model(log_density, params, grad=grad if score else None, vectorized=True)
+
+
+def _likelihood(model: Any) -> tuple[list[str], list[str], Function, Function | None]:
+    """The parameters' names, the positive ones, and the log likelihood and its gradient on their own scale."""
+    if is_a(model, "statsmodels", "OLS", "WLS", "GLS") and not is_a(model, "statsmodels", "GLSAR"):
+        return _regression(model)
+    supported = is_a(model, "statsmodels", "GLM", "DiscreteModel", "GenericLikelihoodModel")
+    if not supported or is_a(model, "statsmodels", "GEE", "MultinomialModel", "PenalizedMixin"):
+        raise InputError(
+            f"A {type(model).__name__} has no plain likelihood that can be used here; pass a regression, GLM, "
+            "binary, count or generic likelihood model, or write the density as a vb.Model."
+        )
+    names = [str(name) for name in model.exog_names]
+    if is_a(model, "statsmodels", "GLM"):
+        return _glm(model, names)
+    # fit() leaves a flag that makes loglike read the dispersion as its logarithm.
+    model = copy(model)
+    if hasattr(model, "model_main"):
+        model.model_main = copy(model.model_main)
+    main = getattr(model, "model_main", model)
+    model._transparams = main._transparams = False
+    dispersed = is_a(main, "statsmodels", "NegativeBinomial", "NegativeBinomialP")
+    if is_a(model, "statsmodels", "GenericLikelihoodModel"):
+        return names, [], model.loglike, None
+    if is_a(model, "statsmodels", "NegativeBinomial"):
+        dispersed = model.loglike_method != "geometric"
+        names = names[: model.exog.shape[1]] + ["alpha"] * dispersed
+    return names, ["alpha"] * dispersed, model.loglike, model.score
+
+
+def _regression(model: Any) -> tuple[list[str], list[str], Function, Function]:
+    y, x = np.ravel(model.wendog), model.wexog
+
+    def loglike(p: Array) -> float:
+        return -0.5 * np.sum(((y - x @ p[:-1]) / p[-1]) ** 2) - len(y) * np.log(p[-1] * np.sqrt(2 * np.pi))
+
+    def score(p: Array) -> Array:
+        standard = (y - x @ p[:-1]) / p[-1]
+        return np.append(standard @ x, standard @ standard - len(y)) / p[-1]
+
+    return [*map(str, model.exog_names), "sigma"], ["sigma"], loglike, score
+
+
+def _glm(model: Any, names: list[str]) -> tuple[list[str], list[str], Function, Function | None]:
+    if is_a(model.family, "statsmodels", "Binomial", "Poisson", "NegativeBinomial"):
+        return names, [], lambda p: model.loglike(p, scale=1.0), lambda p: model.score(p, scale=1.0)
+
+    def loglike(p: Array) -> float:
+        return model.loglike(p[:-1], scale=p[-1])
+
+    def score(p: Array) -> Array:
+        above, below = (model.loglike(p[:-1], scale=p[-1] * factor) for factor in (1 + 1e-6, 1 - 1e-6))
+        return np.append(model.score(p[:-1], scale=p[-1]), (above - below) / (2e-6 * p[-1]))
+
+    return [*names, "scale"], ["scale"], loglike, score
+
+
+def _priors(prior: Any, names: list[str]) -> dict[str, Any]:
+    from scipy import stats
+
+    given = dict(prior) if isinstance(prior, Mapping) else {"*": prior}
+    for name, value in given.items():
+        if name != "*" and name not in names:
+            raise unknown("parameter in prior", name, names)
+        if isinstance(value, Real):
+            given[name] = stats.norm(0, check_positive("A prior's sd", value))
+        elif not is_a(value, "scipy.stats", "rv_continuous_frozen") or np.ndim(value.support()[0]):
+            raise InputError("A prior must be an sd or a frozen SciPy distribution of one number, such as norm(0, 2).")
+    if "*" not in given and (missing := [name for name in names if name not in given]):
+        raise InputError(f"Parameter {missing[0]!r} has no prior; give it one, or give '*' one for all the rest.")
+    return {name: given.get(name, given.get("*")) for name in names}
+
+
+def _support(name: str, prior: Any, is_positive: bool) -> Constraint:
+    low, high = map(float, prior.support())
+    low = max(low, 0.0) if is_positive else low
+    if np.isfinite([low, high]).all():
+        return interval(low, high)
+    if high == np.inf and low in (0, -np.inf):
+        return real() if low else positive()
+    raise InputError(f"The prior of {name!r} lies on ({low}, {high}); use the real line, (0, inf) or an interval.")

@@ -1,0 +1,1 @@
+"""Draws from files, a format to a module."""

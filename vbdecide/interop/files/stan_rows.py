@@ -1,0 +1,103 @@
+"""What Stan's settings and sampler columns say about the rows of its output."""
+
+import math
+import re
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from vbdecide.core.errors import InputError
+from vbdecide.core.types import Array
+from vbdecide.interop.files.raw import RawDraws
+
+_SETTING = re.compile(r"#\s*(\w+)\s*=\s*([\w.+-]*)")
+_TRUE = ("true", "1")
+_MARKS = {"lp_approx__": "pathfinder", "log_q__": "laplace", "treedepth__": "nuts", "accept_stat__": "mcmc"}
+# The sampler columns that the functions below look at.
+TELLING_COLUMNS = {"lp__", "log_p__", "log_g__", "converged__", *_MARKS}
+
+
+def settings(comments: Sequence[tuple[int, str]]) -> dict[str, str]:
+    """The ``name = value`` pairs in comments, each given with the number of rows above it."""
+    matches = (_SETTING.match(text) for _, text in reversed(comments))
+    return {match[1]: match[2].lower() for match in matches if match}
+
+
+def promised_rows(config: Mapping[str, str]) -> int | None:
+    """How many rows a finished run writes, where the settings say."""
+    method = config.get("method")
+    if method == "sample" and "num_samples" in config:
+        return _warm_up_rows(config) + _thinned(config, "num_samples")
+    if method == "variational":
+        return count(config, "output_samples") + 1
+    if method == "pathfinder" and count(config, "num_paths") > 1 and config.get("psis_resample", "1") in _TRUE:
+        return count(config, "num_psis_draws")
+    return count(config, "draws" if method == "laplace" else "num_draws") or None
+
+
+def first_draw(raw: RawDraws, n: int, stats: Mapping[str, Array], comments: Sequence[tuple[int, str]]) -> int:
+    """The number of leading rows that are not draws. Records them, and the method, on ``raw``."""
+    config = settings(comments)
+    if config.get("method") in ("optimize", "optim", "diagnose") or "converged__" in stats:
+        raise InputError(
+            f"{raw.name} holds a point estimate from Stan's optimiser, not draws; "
+            "run the laplace, variational or pathfinder method to get draws."
+        )
+    raw.method = _method(config, stats)
+    raw.independent = raw.method in ("meanfield", "fullrank", "advi", "laplace")
+    if (promised := promised_rows(config)) and n < promised:
+        raw.set_aside.append(f"{raw.name} has {n} of the {promised} rows that its settings promise.")
+    if raw.method in ("meanfield", "fullrank", "advi"):
+        # CmdStan writes zeros for the densities of the summary row; before 2.19 it wrote no densities at all.
+        densities = [stats[key][:1] for key in ("log_p__", "log_g__") if key in stats]
+        if n and (n == promised or not np.any(np.nan_to_num(densities, posinf=0, neginf=0))):
+            raw.set_aside.append("The first row is ADVI's summary, not a draw.")
+            return 1
+    warm_up = _warm_up_rows(config)
+    already_removed = n == _thinned(config, "num_samples") and any(
+        row == 0 and "Adaptation terminated" in text for row, text in comments
+    )
+    if not warm_up or already_removed:
+        return 0
+    if n <= warm_up:
+        raise InputError(f"{raw.name} ends within its {warm_up} warm-up rows; let the run finish.")
+    raw.set_aside.append(f"The first {warm_up} rows of each chain are warm-up.")
+    return warm_up
+
+
+def log_ratios(stats: Mapping[str, Array], comments: Sequence[tuple[int, str]]) -> Array | None:
+    """Log posterior minus log approximation, where the rows are plain draws of that approximation."""
+    config = settings(comments)
+    pairs = [("log_p__", "log_g__")]
+    # Without the Jacobian, Laplace's two densities are on different scales.
+    if config.get("jacobian") in _TRUE:
+        pairs.append(("log_p__", "log_q__"))
+    if config.get("psis_resample", "true") not in _TRUE:
+        pairs.append(("lp__", "lp_approx__"))
+    for target, proposal in pairs:
+        if target in stats and proposal in stats and stats[target].any():
+            ratios = stats[target] - stats[proposal]
+            return ratios if np.isfinite(ratios.max()) else None
+    return None
+
+
+def _method(config: Mapping[str, str], stats: Mapping[str, Array]) -> str | None:
+    if config.get("method") == "variational" or "log_g__" in stats:
+        return config["algorithm"] if config.get("algorithm") in ("meanfield", "fullrank") else "advi"
+    return next((method for column, method in _MARKS.items() if column in stats), None)
+
+
+def count(config: Mapping[str, str], key: str) -> int:
+    """A whole-number setting, or 0 if there is none."""
+    return int(config[key]) if re.fullmatch(r"[0-9]{1,12}", config.get(key, "")) else 0
+
+
+def _thinned(config: Mapping[str, str], key: str) -> int:
+    return math.ceil(count(config, key) / (count(config, "thin") or 1))
+
+
+def _warm_up_rows(config: Mapping[str, str]) -> int:
+    if config.get("save_warmup") not in _TRUE or config.get("algorithm") == "fixed_param":
+        return 0
+    # RStan's name for the setting is warmup.
+    return _thinned(config, "num_warmup" if "num_warmup" in config else "warmup")

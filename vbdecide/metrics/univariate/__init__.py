@@ -1,0 +1,1 @@
+"""Distances and tail gaps between two distributions of one quantity."""

@@ -1,0 +1,1 @@
+"""Models with a latent vector for each datum."""

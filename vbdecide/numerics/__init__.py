@@ -1,0 +1,1 @@
+"""Optimisation, modes, curvature, finite differences and quadrature, for any log density."""

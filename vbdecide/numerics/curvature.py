@@ -1,0 +1,101 @@
+"""The local geometry of a log density, as a basis in which its curvature is near one.
+
+A basis is a lower triangular matrix, or a vector that holds a diagonal one. Differences are always taken in
+the last basis, so each pass measures what the one before could not resolve.
+"""
+
+import numpy as np
+from scipy import linalg
+
+from vbdecide.core.types import Array
+from vbdecide.distributions.scale_matrix import dense, pulled_back
+from vbdecide.numerics.chunked import chunks
+from vbdecide.numerics.target import Target
+
+DENSE_LIMIT = 3000
+_STEP = 0.01
+
+
+def _axes(basis: Array, rows: slice) -> Array:
+    return basis.T[rows] if basis.ndim == 2 else np.eye(rows.stop - rows.start, len(basis), rows.start) * basis
+
+
+def falls(model: Target, point: Array, basis: Array) -> Array:
+    """How far the log density falls one step forward and one back along each axis, shape (2, dim)."""
+    sides = [
+        [model.logp(point + sign * _axes(basis, rows)) for rows in chunks(model.dim, model.dim)] for sign in (1, -1)
+    ]
+    return model.logp(point[None])[0] - np.array([np.concatenate(side) for side in sides])
+
+
+def axis_widths(model: Target, point: Array) -> Array:
+    """A diagonal basis from values of the density alone, so kinks and steps do not mislead it."""
+    basis = np.ones(model.dim)
+    for _ in range(12):
+        fall = falls(model, point, basis)
+        with np.errstate(all="ignore"):
+            factor = np.clip(np.nan_to_num(np.abs(fall.sum(axis=0)) ** -0.5), 0.03, 3)
+        # On a slope, a small second difference does not mean that the density is wide.
+        factor = np.where(fall.min(axis=0) < 0, np.minimum(factor, 1), factor)
+        basis = basis * factor
+        if np.abs(np.log(factor)).max() < 0.5:
+            break
+    return basis
+
+
+def curvature(model: Target, point: Array, basis: Array) -> Array:
+    """Minus the Hessian of the log density in the coordinates of ``basis``; not finite if it cannot be had."""
+    result = np.empty((model.dim, model.dim))
+    with np.errstate(all="ignore"):
+        if (hessian := model.hessian(point)) is not None:
+            return -pulled_back(basis, pulled_back(basis, hessian).T)
+        for rows in chunks(model.dim, model.dim):
+            for step in (_STEP, _STEP * 1e-3, _STEP * 1e-6):
+                shifts = step * _axes(basis, rows)
+                values, gradients = model.logp_and_grad(np.vstack([point - shifts, point + shifts]))
+                result[rows] = pulled_back(basis, np.subtract(*np.split(gradients, 2))) / (2 * step)
+                if np.isfinite(values).all() and np.abs(result[rows]).max() * step**2 < 1:
+                    break
+        return (result + result.T) / 2
+
+
+def whitened(basis: Array, matrix: Array) -> tuple[Array, bool]:
+    """The basis in which the curvature ``matrix`` is the identity, and whether that was positive definite.
+
+    Negative curvature is taken by its size, and no axis grows more than a thousandfold at once.
+    """
+    size = np.sqrt(np.maximum(np.abs(np.diag(matrix)), 1e-6))
+    scaled = (matrix / size / size[:, None])[::-1, ::-1]
+    factor, failed = linalg.lapack.dpotrf(scaled, lower=True)
+    definite = not failed and np.diag(factor).min() > 1e-6
+    if not definite:
+        values, vectors = linalg.eigh(scaled, driver="evd")
+        values = np.maximum(np.abs(values), max(1e-6, 1e-12 * np.abs(values).max()))
+        factor = linalg.cholesky((vectors * values) @ vectors.T, lower=True)
+    # Factorising in reversed order is what keeps the new basis lower triangular.
+    upper = factor[::-1, ::-1] * size[:, None]
+    return linalg.solve_triangular(upper, dense(basis).T, check_finite=False).T, bool(definite)
+
+
+def change(old: Array, new: Array) -> float:
+    """The largest log ratio between the axes of two bases."""
+    return float(np.abs(np.log(np.diag(new) / (old if old.ndim == 1 else np.diag(old)))).max())
+
+
+def average_basis(model: Target, points: Array, spread: Array, basis: Array) -> Array:
+    """The basis for the curvature averaged over ``points``, which is well behaved even in a funnel.
+
+    The points come from a fit with sds ``spread``. They miss the curvature of a kink, but the fit's width shows it.
+    """
+    for _ in range(3):
+        matrix = np.asarray(sum(curvature(model, point, basis) for point in points)) / len(points)
+        if not np.isfinite(matrix).all():
+            break
+        old = dense(basis)
+        inverse = linalg.lapack.dtrtri(old, lower=True)[0]
+        missing = 0.1 / spread**2 - np.abs(np.einsum("ij,ij->j", inverse, matrix @ inverse))
+        rows = old[missing > 0] * np.sqrt(missing[missing > 0])[:, None]
+        basis = whitened(old, matrix + rows.T @ rows)[0]
+        if change(old, basis) < 2.5:
+            break
+    return basis

@@ -1,0 +1,1 @@
+"""What an action costs under the reference: regret with its interval, EVPI, bounds and attribution."""

@@ -1,0 +1,109 @@
+"""A decision laid over one set of draws."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+
+from vbdecide.core.draws import Draws
+from vbdecide.core.sample import Sample
+from vbdecide.core.types import Array
+from vbdecide.core.weighted import kish_size, representative_rows
+from vbdecide.decisions.decision import Decision
+from vbdecide.decisions.problem import DecisionProblem
+from vbdecide.decisions.quantities.rowwise import require_rowwise
+from vbdecide.decisions.quantities.view import Columns, View, column_values
+
+_FEWEST_REPEATS = 8
+_PILOT = 64
+
+
+@dataclass(frozen=True)
+class Simulation:
+    """How outcomes are simulated. Both sides get the same, and so the same random numbers row by row."""
+
+    draws: int
+    repeats: int
+    seed: int
+
+    @classmethod
+    def plan(cls, decision: Decision, draws: Draws, outcomes: int, seed: int) -> Self | None:
+        """About ``outcomes`` simulated numbers for each side; None for a decision about parameters."""
+        if decision.predictive is None:
+            return None
+        rows = representative_rows(np.arange(draws.n_draws), draws.weights, _PILOT)
+        pilot = decision.simulate(View(draws, rows=rows), _PILOT, seed, shared=True)
+        budget = int(outcomes / np.sqrt(pilot[0].size))
+        # The less the parameters matter beside the noise, the more outcomes each draw needs.
+        repeats = max(128, 8 / np.sqrt(_share_of_parameters(pilot, _PILOT).min() + 1e-12))
+        count = min(draws.n_draws, max(4096, int(outcomes / repeats)))
+        return cls(count, max(_FEWEST_REPEATS, budget // count), seed)
+
+
+@dataclass(frozen=True, eq=False)
+class DecisionDraws:
+    """The approximation's or the reference's view of a decision.
+
+    Attributes
+    ----------
+    columns
+        The elements of the draws that the quantity depends on.
+    sample
+        The quantity, with one row for each draw or for each simulated outcome.
+    problems
+        One for each unit.
+    repeats, parameter_draws
+        Outcomes for each draw, and the effective number of draws.
+    """
+
+    draws: Draws
+    columns: Columns
+    sample: Sample
+    problems: list[DecisionProblem]
+    repeats: int
+    parameter_draws: float
+
+    @classmethod
+    def of(cls, decision: Decision, draws: Draws, simulation: Simulation | None) -> Self:
+        """Compute the quantity, simulating outcomes if the decision is predictive."""
+        if simulation is None:
+            view = View(draws)
+            sample = Sample.of(decision.quantity(view), draws)
+            require_rowwise("of", sample.values, lambda rows: decision.quantity(view.at(rows)))
+            problems = decision.problems(sample.values, sample.weights)
+            return cls(draws, view.used, sample, problems, 1, sample.effective_size)
+        # A short set of draws is cycled through, so that it meets all the noise that the other side does.
+        count, n, repeats = max(simulation.draws, min(draws.n_draws, 2048)), draws.n_draws, simulation.repeats
+        rows = np.arange(count) % n if n < count else np.arange(count) * n // count
+        view = View(draws, rows=rows)
+        quantity = decision.simulate(view, repeats, simulation.seed)
+        whole = Sample.of(column_values(draws, view.used) if view.used else np.zeros(n), draws)
+        weights = whole.weights[rows] / np.bincount(rows)[rows]
+        weights = weights / weights.sum()
+        size = min(whole.effective_size, kish_size(weights))
+        blocks = np.unique(whole.blocks[rows], return_inverse=True)[1]
+        # Outcomes of one draw are alike as far as the draw fixes them, and then show no more of a rare event.
+        worth = size * repeats / (1 + (repeats - 1) * float(_share_of_parameters(quantity, repeats).max()))
+        sample = Sample(quantity, np.repeat(weights / repeats, repeats), np.repeat(blocks, repeats), worth)
+        return cls(draws, view.used, sample, decision.problems(quantity, sample.weights), repeats, size)
+
+    def scores(self, actions: list[Any]) -> Array:
+        """For each row, a score whose weighted mean is the total risk of one action for each unit."""
+        pairs = zip(self.problems, actions, strict=True)
+        return np.asarray(sum(p.risk.scores(p.losses(action), p.weights) for p, action in pairs))
+
+    def sample_of(self, values: Array, most: int = 2**17) -> Sample:
+        """Per-row ``values`` with this side's weights and blocks; simulated outcomes are thinned to ``most``."""
+        sample = replace(self.sample, values=values)
+        return sample.thinned(most) if self.repeats > 1 else sample
+
+
+def _share_of_parameters(outcomes: Array, repeats: int) -> Array:
+    """For each column, the share of the variance in its level or its spread that lies between draws."""
+    grouped = outcomes.reshape(len(outcomes) // repeats, repeats, -1)
+    grouped = grouped[:: 1 + grouped.size // 2**21]
+    shares = []
+    for values in grouped, np.abs(grouped - grouped.mean(axis=(0, 1))):
+        total = values.var(axis=(0, 1))
+        shares.append(np.divide(values.mean(axis=1).var(axis=0), total, out=np.ones(len(total)), where=total > 0))
+    return np.asarray(np.maximum(*shares))

@@ -1,0 +1,82 @@
+"""The expected value of perfect information, which is the scale for regret."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from vbdecide.core.errors import FitError
+from vbdecide.core.estimate import Estimate
+from vbdecide.core.sample import Sample
+from vbdecide.core.types import Array
+from vbdecide.core.weighted import representative_rows
+from vbdecide.decisions.actions.foresight import informed_action, least_losses
+from vbdecide.decisions.problem import DecisionProblem
+from vbdecide.regret.confidence import skewed_estimate
+from vbdecide.regret.tails import check_tails, losses_beyond
+
+_DRAWS_SOLVED_SINGLY = 200
+
+
+def evpi(problem: DecisionProblem, sample: Sample, best: Any, alpha: float) -> Estimate:
+    """The least risk minus the risk when each draw gets its own best action.
+
+    The upper limit is infinite where the value may not exist.
+    """
+    scores = problem.risk.scores(problem.losses(best), problem.weights)
+    try:
+        if (least := least_losses(problem, best)) is None:
+            worth, found = _from_single_searches(problem, sample, best, scores, alpha)
+        else:
+            worth = scores - problem.risk.scores(least, problem.weights)
+            found = skewed_estimate(sample, worth, alpha)
+    except FitError:
+        return Estimate(np.inf, 0.0, np.inf, note="A draw that is known leaves no best action.")
+    if check_tails(problem, sample, lambda values: losses_beyond(problem, best, values), worth).heavy:
+        return Estimate(found.value, 0.0, np.inf, note="It rests on a few extreme draws and may be infinite.")
+    return Estimate(max(found.value, 0.0), max(found.low, 0.0), max(found.high, 0.0))
+
+
+def _from_single_searches(
+    problem: DecisionProblem, sample: Sample, best: Any, scores: Array, alpha: float
+) -> tuple[Array, Estimate]:
+    """Solve a few draws, and carry their worth to all by regression on ``scores``, the known half of it."""
+    rows = representative_rows(np.argsort(scores), sample.weights, _DRAWS_SOLVED_SINGLY)
+    few = problem.on(problem.quantity[rows])
+    least = np.array([few.losses(informed_action(few, row, best))[row] for row in range(len(rows))])
+    worth, centred = scores[rows] - few.risk.scores(least, few.weights), scores[rows] - scores[rows].mean()
+    slope = float(centred @ worth / (centred @ centred)) if centred.any() else 0.0
+    explained, rest = slope * (scores - scores[rows].mean()), worth - slope * centred
+    parts = skewed_estimate(sample, explained, alpha), skewed_estimate(Sample.of(rest), rest, alpha)
+    return explained + rest.mean(), Estimate.total(parts)
+
+
+def predictive_evpi(simulations: Sequence[DecisionProblem], groups: int, alpha: float) -> Estimate:
+    """The value of knowing the parameters, not the outcome.
+
+    ``simulations`` are two independent sets of outcomes for the same ``groups`` parameter draws, in
+    order of their typical outcome. Actions chosen on the first look too good there and too bad on the
+    second, by about as much. A tenth is allowed for the tails beyond those draws.
+    """
+    first = simulations[0]
+    outcomes = [np.split(simulation.quantity, groups) for simulation in simulations]
+    try:
+        best = first.solve()
+        informed = [_solve_or_keep(first.on(own), best) for own in outcomes[0]]
+    except FitError:
+        return Estimate(np.inf, 0.0, np.inf, note="Parameters that are known leave no best action.")
+    worth: list[Array] = []
+    for simulation, parts in zip(simulations, outcomes, strict=True):
+        least = np.concatenate([first.losses(action, own) for action, own in zip(informed, parts, strict=True)])
+        risk, weights = simulation.risk, simulation.weights
+        gain = risk.scores(simulation.losses(best), weights) - risk.scores(least, weights)
+        worth.append(gain.reshape(groups, -1).mean(axis=1))
+    both = (worth[0] + worth[1]) / 2
+    # Neighbouring draws are alike, so their differences give the error of a stratified sample.
+    error = Sample.of(both).critical_value(alpha) * np.sqrt(np.sum(np.diff(both) ** 2) / 2) / groups
+    value, reach = both.mean(), error + abs(worth[0].mean() - worth[1].mean()) / 4 + 0.1 * abs(both.mean())
+    return Estimate(max(value, 0.0), max(value - reach, 0.0), max(value + reach, 0.0))
+
+
+def _solve_or_keep(problem: DecisionProblem, best: Any) -> Any:
+    return problem.solve(best) if problem.allows(best) else best

@@ -1,0 +1,183 @@
+"""The regret of an action under the reference, with its interval.
+
+Regret is the largest gain, over rival actions, from switching to that rival. The true best action is
+one fixed rival, so pointwise upper limits suffice. The lower limit picks the luckiest rival, so it
+is simultaneous.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from vbdecide.core.errors import InputError
+from vbdecide.core.estimate import Estimate
+from vbdecide.core.sample import Sample
+from vbdecide.core.types import Array
+from vbdecide.decisions.actions import Choices, Interval
+from vbdecide.decisions.problem import DecisionProblem
+from vbdecide.regret.confidence import margin, simultaneous_critical_value, skewed_estimate, unseen_count
+from vbdecide.regret.rivals import closer_rivals, first_rivals
+from vbdecide.regret.tails import Probes, losses_beyond
+
+_REFINEMENTS = 2
+# Batch means understate the error of slow chains a little, so only part of the error rate is spent.
+_SPENT = 0.5
+
+
+@dataclass(frozen=True, eq=False)
+class Regret:
+    """The reference's best action, the regret, and the rival that comes closest to beating the action.
+
+    ``lead`` is how far the action is ahead of that rival, if it is.
+    """
+
+    best: Any
+    estimate: Estimate
+    rival: Any
+    lead: float
+
+
+class _Gains:
+    """For each rival added, the gain from switching to it: block sums, and what unseen draws could add."""
+
+    def __init__(
+        self, problem: DecisionProblem, sample: Sample, action: Any, repeats: int, parameter_draws: float
+    ) -> None:
+        self.problem, self.sample, self.repeats, self.parameter_draws = problem, sample, repeats, parameter_draws
+        self.probes = Probes.of(problem, sample)
+        if (scores := self._scores(action)) is None:
+            raise InputError(f"The loss is not finite for the action {action!r} under the reference; bound it.")
+        self.base, self.base_at_probes = scores
+        self.rounding = 1e-15 * float(sample.weights @ np.abs(self.base))
+        self.rivals: list[Any] = []
+        self._sums: list[Array] = []
+        self._at_probes: list[Array] = []
+        self._extremes: list[tuple[float, float]] = []
+
+    def _scores(self, action: Any) -> tuple[Array, Array] | None:
+        losses = self.problem.losses(action)
+        if not np.isfinite(losses.sum()):
+            return None
+        scorer = self.problem.risk.scorer(losses, self.problem.weights)
+        return scorer(losses), scorer(losses_beyond(self.problem, action, self.probes.values))
+
+    def add(self, rivals: list[Any]) -> None:
+        for rival in rivals:
+            if (scores := self._scores(rival)) is None:
+                continue
+            gains = self.base - scores[0]
+            self.rivals.append(rival)
+            self._sums.append(self.sample.block_sums(gains))
+            with np.errstate(invalid="ignore"):
+                self._at_probes.append(self.base_at_probes - scores[1])
+            if self.repeats > 1:
+                by_draw = gains.reshape(-1, self.repeats).mean(axis=1)
+                self._extremes.append((by_draw.min(), by_draw.max()))
+        sums = np.array(self._sums).T
+        self.means, self.residuals = sums.sum(axis=0), self.sample.residuals(sums)
+
+    def limits(self, sign: int, critical: float, alpha: float) -> Array:
+        """Each rival's upper (``sign`` 1) or lower (-1) limit."""
+        unseen = self.probes.reach(sign * (np.array(self._at_probes).T - self.means))
+        if self.repeats > 1:
+            # Simulated outcomes are many, but a rare value of the parameters may still be missing.
+            rare = (sign * (np.array(self._extremes).T - self.means)).max(axis=0) / self.parameter_draws
+            unseen = np.maximum(unseen, rare)
+        return self.means + sign * margin(sign * self.residuals, critical, unseen_count(alpha) * unseen)
+
+
+def regret(
+    problem: DecisionProblem,
+    sample: Sample,
+    action: Any,
+    alpha: float,
+    *,
+    repeats: int = 1,
+    parameter_draws: float = np.inf,
+) -> Regret:
+    """The regret of ``action`` in ``problem``, whose draws ``sample`` describes, at confidence 1 - ``alpha``.
+
+    For a predictive decision each of ``parameter_draws`` effective draws has ``repeats`` rows in turn.
+    """
+    alpha *= _SPENT
+    optima = problem.optima()
+    problem.require_slope(optima[0])
+    gains = _Gains(problem, sample, action, repeats, parameter_draws)
+    critical = sample.critical_value(alpha)
+    rivals = first_rivals(problem, sample, action, optima)
+    loose, tight = _shifted_limits(problem, sample, optima[0], alpha)
+    if problem.constraints and not isinstance(problem.actions, Choices):
+        surely = [tight.solve(optima[0])] if tight and _is_feasible(tight, rivals) else []
+        rivals += [action, loose.solve(optima[0]), *surely]
+    gains.add(rivals)
+    for attempt in range(_REFINEMENTS + 1):
+        upper = np.where([loose.allows(rival) for rival in gains.rivals], gains.limits(1, critical, alpha), -np.inf)
+        # Where no rival can gain, the one to watch is the least surely beaten.
+        errors = np.linalg.norm(gains.residuals, axis=0)
+        closeness = np.where(upper != 0, gains.means / np.maximum(errors, gains.rounding + 1e-300), -np.inf)
+        leaders = list(dict.fromkeys([int(upper.argmax()), int(closeness.argmax())]))
+        if attempt < _REFINEMENTS:
+            gains.add(closer_rivals(loose, sample, gains.rivals, leaders, gains.residuals, critical))
+
+    plain = np.where([problem.allows(rival) for rival in gains.rivals], gains.means, -np.inf)
+    best, value = optima[0], problem.risk_of(action) - problem.risk_of(optima[0])
+    if plain.max() > value + 1e3 * gains.rounding:
+        best = gains.rivals[int(plain.argmax())]
+    value = float(plain.max())
+    order = np.argsort(gains.rivals) if isinstance(problem.actions, Interval) else slice(None)
+    lower = gains.limits(-1, simultaneous_critical_value(gains.residuals[:, order], sample, alpha), alpha)
+    low = float(np.where([bool(tight and tight.allows(rival)) for rival in gains.rivals], lower, -np.inf).max())
+    high = np.inf if _runs_off(problem, gains.rivals, upper, gains.rounding) else float(upper.max())
+    if tight and tight.allows(action):
+        low = max(low, 0.0)
+    if problem.allows(action) and value <= gains.rounding:
+        best, value = action, 0.0
+    high = 0.0 if abs(high) <= gains.rounding else high
+    closest = leaders[0] if high > 0 else leaders[-1]
+    lead = max(-float(gains.means[closest]), 0.0)
+    return Regret(best, Estimate(value, min(low, value), max(high, value)), gains.rivals[closest], lead)
+
+
+def _runs_off(problem: DecisionProblem, rivals: list[Any], upper: Array, rounding: float) -> bool:
+    """Whether the upper limit is still rising at the last rival on an open line."""
+    actions, top = problem.actions, rivals[int(upper.argmax())]
+    if not isinstance(actions, Interval) or upper.max() <= rounding:
+        return False
+    if np.sum(upper >= upper.max() * (1 - 1e-9)) > 1:
+        return False
+    return bool((top == max(rivals) and np.isinf(actions.high)) or (top == min(rivals) and np.isinf(actions.low)))
+
+
+def violation_estimates(problem: DecisionProblem, sample: Sample, action: Any, alpha: float) -> list[Estimate]:
+    """The probability that ``action`` breaks each constraint."""
+    estimates = []
+    for constraint in problem.constraints:
+        broken = (constraint.margins(problem.quantity, action) > 0).astype(float)
+        unseen = unseen_count(alpha) / sample.effective_size
+        found = skewed_estimate(sample, broken, alpha / len(problem.constraints), unseen)
+        estimates.append(Estimate(found.value, max(found.low, 0.0), min(found.high, 1.0)))
+    return estimates
+
+
+def _shifted_limits(
+    problem: DecisionProblem, sample: Sample, best: Any, alpha: float
+) -> tuple[DecisionProblem, DecisionProblem | None]:
+    """The problem with limits that admit every action that may be allowed, and only those that surely are.
+
+    The second is None where a limit is too small for these draws to show that any action meets it.
+    """
+    loose, tight = [], []
+    for constraint, found in zip(problem.constraints, violation_estimates(problem, sample, best, alpha), strict=True):
+        limit = constraint.limit
+        error = sample.critical_value(alpha) * np.sqrt(limit * (1 - limit) / sample.effective_size)
+        error = max(error, found.high - found.value)
+        loose.append(replace(constraint, limit=min(limit + error, 1 - 1e-9)))
+        if limit > error:
+            tight.append(replace(constraint, limit=limit - error))
+    sure = replace(problem, constraints=tuple(tight)) if len(tight) == len(loose) else None
+    return replace(problem, constraints=tuple(loose)), sure
+
+
+def _is_feasible(problem: DecisionProblem, actions: list[Any]) -> bool:
+    return any(problem.allows(action) for action in actions)
