@@ -50,6 +50,14 @@ class Estimate:
             threshold=threshold,
         )
 
+    def within(self, limit: "Estimate") -> bool:
+        """Whether the whole interval is at or below the whole of ``limit``'s."""
+        return self.high <= limit.low
+
+    def exceeds(self, limit: "Estimate") -> bool:
+        """Whether the whole interval is above the whole of ``limit``'s."""
+        return self.low > limit.high
+
     def judged(self, threshold: float, centre: float = 0.0) -> Self:
         """Set the status from how far the whole interval lies from ``centre``."""
         low, high = self.low - centre, self.high - centre

@@ -56,6 +56,8 @@ class DecisionDraws:
         Outcomes for each draw, and the effective number of draws.
     """
 
+    decision: Decision
+    simulation: Simulation | None
     draws: Draws
     columns: Columns
     sample: Sample
@@ -71,7 +73,7 @@ class DecisionDraws:
             sample = Sample.of(decision.quantity(view), draws)
             require_rowwise("of", sample.values, lambda rows: decision.quantity(view.at(rows)))
             problems = decision.problems(sample.values, sample.weights)
-            return cls(draws, view.used, sample, problems, 1, sample.effective_size)
+            return cls(decision, None, draws, view.used, sample, problems, 1, sample.effective_size)
         # A short set of draws is cycled through, so that it meets all the noise that the other side does.
         count, n, repeats = max(simulation.draws, min(draws.n_draws, 2048)), draws.n_draws, simulation.repeats
         rows = np.arange(count) % n if n < count else np.arange(count) * n // count
@@ -85,7 +87,16 @@ class DecisionDraws:
         # Outcomes of one draw are alike as far as the draw fixes them, and then show no more of a rare event.
         worth = size * repeats / (1 + (repeats - 1) * float(_share_of_parameters(quantity, repeats).max()))
         sample = Sample(quantity, np.repeat(weights / repeats, repeats), np.repeat(blocks, repeats), worth)
-        return cls(draws, view.used, sample, decision.problems(quantity, sample.weights), repeats, size)
+        problems = decision.problems(quantity, sample.weights)
+        return cls(decision, simulation, draws, view.used, sample, problems, repeats, size)
+
+    def best_actions(self) -> list[Any]:
+        """The action that these draws pick for each unit."""
+        actions = [problem.solve() for problem in self.problems]
+        for problem, action in zip(self.problems, actions, strict=True):
+            problem.require_rowwise(action)
+            problem.require_slope(action)
+        return actions
 
     def scores(self, actions: list[Any]) -> Array:
         """For each row, a score whose weighted mean is the total risk of one action for each unit."""

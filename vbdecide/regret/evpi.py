@@ -12,10 +12,31 @@ from vbdecide.core.types import Array
 from vbdecide.core.weighted import representative_rows
 from vbdecide.decisions.actions.foresight import informed_action, least_losses
 from vbdecide.decisions.problem import DecisionProblem
+from vbdecide.decisions.quantities.view import View
 from vbdecide.regret.confidence import skewed_estimate
+from vbdecide.regret.decision_draws import DecisionDraws
 from vbdecide.regret.tails import check_tails, losses_beyond
 
 _DRAWS_SOLVED_SINGLY = 200
+_KNOWN_PARAMETER_DRAWS = 128
+
+
+def unit_evpis(reference: DecisionDraws, best: list[Any], alpha: float) -> list[Estimate]:
+    """EVPI for each unit, given its ``best`` action."""
+    if (simulation := reference.simulation) is None:
+        return [evpi(p, reference.sample, action, alpha) for p, action in zip(reference.problems, best, strict=True)]
+    # Simulate many outcomes for a few draws that span the posterior.
+    decision, draws, groups = reference.decision, reference.draws, _KNOWN_PARAMETER_DRAWS
+    pool = representative_rows(np.arange(draws.n_draws), draws.weights, 16 * groups)
+    typical = decision.simulate(View(draws, rows=pool), 16, simulation.seed, shared=True).reshape(len(pool), -1)
+    rows = pool[np.argsort(typical.mean(axis=1))[8::16]]
+    repeats = max(64, simulation.draws * simulation.repeats // groups)
+    weights = np.full(groups * repeats, 1 / (groups * repeats))
+    sets = [
+        decision.problems(decision.simulate(View(draws, rows=rows), repeats, simulation.seed + i, shared=True), weights)
+        for i in (1, 2)
+    ]
+    return [predictive_evpi(pair, groups, alpha) for pair in zip(*sets, strict=True)]
 
 
 def evpi(problem: DecisionProblem, sample: Sample, best: Any, alpha: float) -> Estimate:
