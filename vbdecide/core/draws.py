@@ -24,17 +24,25 @@ class Source:
     Attributes
     ----------
     name, method
-        A file or tool, and the algorithm that it ran (``"nuts"``, ``"meanfield"``, ...).
+        A file or tool, and the algorithm that it ran (``"nuts"``, ``"meanfield"``, ...). They are for display only.
     approximate
         The draws come from an approximate fit, so they cannot serve as a reference.
     independent
         The rows are known to be independent, so autocorrelation need not be estimated.
+    resampled
+        The rows were drawn with replacement from a pool, so equal rows are copies.
+    weighted
+        The rows carry importance weights. ``Draws`` sets this from its ``log_weights``.
+    in_chain_order
+        The source states each row's chain and its place there. Otherwise the order given is assumed to be that.
     set_aside
         One sentence for each group of rows or columns that was not taken as draws.
     unusable
         Variables that exist but cannot be used, each with the reason.
     log_ratios
         Log posterior minus log approximation for each draw, up to a constant. Never applied as weights.
+    log_density
+        The log posterior density that the tool recorded for each draw, up to a constant and perhaps a Jacobian.
     diverging
         Whether each draw ended a divergent trajectory.
     """
@@ -47,6 +55,10 @@ class Source:
     log_ratios: Array | None = None
     diverging: Array | None = None
     approximate: bool = False
+    resampled: bool = False
+    weighted: bool = False
+    in_chain_order: bool = False
+    log_density: Array | None = None
 
 
 class Draws(Mapping[str, Array]):
@@ -64,6 +76,22 @@ class Draws(Mapping[str, Array]):
         For a variable, the labels of its elements: one list for a vector, one for each axis otherwise.
     index_base
         Whether the source calls the first element 0 or 1.
+    source
+        What is known about where the draws came from.
+
+    Attributes
+    ----------
+    n_draws, chain_lengths
+        The number of draws in all, and in each chain.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import vbdecide as vb
+    >>> effect = np.random.default_rng(0).normal(size=(1000, 2))
+    >>> draws = vb.Draws({"effect": effect}, chains=4, coords={"effect": ["north", "south"]})
+    >>> draws.element_names()
+    ['effect[north]', 'effect[south]']
     """
 
     def __init__(
@@ -83,7 +111,7 @@ class Draws(Mapping[str, Array]):
         self.n_draws = _common_length(self.variables)
         self.chain_lengths = _chain_lengths(chains, self.n_draws)
         self.log_weights = None if log_weights is None else _as_log_weights(log_weights, self.n_draws)
-        self.source = source or Source()
+        self.source = replace(source or Source(), weighted=log_weights is not None)
         self.coords = {name: _as_labels(name, labels, self[name]) for name, labels in (coords or {}).items()}
         if index_base not in (0, 1):
             raise InputError(f"index_base must be 0 or 1, but got {index_base!r}.")
@@ -153,7 +181,7 @@ class Draws(Mapping[str, Array]):
             {name: self[name][rows] for name in (self if names is None else names)},
             chains=lengths,
             log_weights=None if log_weights is None else log_weights[rows],
-            source=replace(self.source, set_aside=(), unusable={}, log_ratios=None, diverging=None),
+            source=replace(self.source, set_aside=(), unusable={}, log_ratios=None, log_density=None, diverging=None),
         )
 
     def matrix(self, names: Iterable[str] | None = None) -> Array:

@@ -67,6 +67,7 @@ def from_numpyro_run(run: Any, request: Request) -> RawDraws:
         raise InputError("The NumPyro sampler has not been run; call its run method first.")
     raw = from_mapping(run.get_samples(), "the NumPyro run", request)
     raw.chains = (sum(raw.chains) // run.num_chains,) * run.num_chains
+    raw.in_chain_order = True
     raw.method = "nuts" if type(run.sampler).__name__ == "NUTS" else "mcmc"
     if "diverging" in (fields := run.get_extra_fields()):
         raw.diverging = np.asarray(fields["diverging"])

@@ -17,6 +17,7 @@ def from_groups(groups: Mapping[str, Any], name: str, request: Request) -> RawDr
         raise InputError(f"{name} has no posterior group (it has: {listed(groups) or 'none'}); pass posterior draws.")
     posterior = _with_chains(groups["posterior"], name)
     raw = RawDraws(name, chains=(posterior.sizes["draw"],) * posterior.sizes["chain"])
+    raw.in_chain_order = "draw" in groups["posterior"].dims or "draw" in groups["posterior"].coords
     names = [str(key) for key in posterior.data_vars if not str(key).endswith("__")]
     if internal := [str(key) for key in posterior.data_vars if str(key).endswith("__")]:
         raw.set_aside.append(f"The sampler's transformed variables were set aside: {listed(internal)}.")

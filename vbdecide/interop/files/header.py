@@ -94,6 +94,7 @@ class Header:
             raw.set_aside.append(f"{warm_up.sum()} rows are marked as warm-up.")
             rows = rows[~warm_up]
         order, raw.chains = _chain_order({role: column[rows] for role, column in roles.items()}, len(rows))
+        raw.in_chain_order |= "chain" in roles or "draw" in roles
         kept = _as_slice(rows[order])
         values = values[kept]
         if "log_weight" in roles:

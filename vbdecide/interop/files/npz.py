@@ -29,7 +29,7 @@ def load(path: Path, request: Request) -> RawDraws:
         arrays = {key: a.reshape(-1, *a.shape[2:]) if a.ndim else a for key, a in arrays.items()}
     raw = from_mapping(arrays, str(path), request)
     if by_chain:
-        raw.chains = (leading[1],) * leading[0]
+        raw.chains, raw.in_chain_order = (leading[1],) * leading[0], True
         raw.set_aside.append(f"The first two axes were taken as {leading[0]} chain(s) of {leading[1]} draws.")
     raw.unusable |= unusable
     return raw

@@ -39,5 +39,5 @@ def load(path: Path, request: Request) -> RawDraws:
             f"{path} holds single values, as data or a point does, not draws; give each name a list of draws."
         )
     raw = join([from_mapping(chain, f"{path}, chain {at}", request) for at, chain in enumerate(chains, 1)])
-    raw.name = str(path)
+    raw.name, raw.in_chain_order = str(path), raw.in_chain_order or isinstance(content, list)
     return raw

@@ -48,10 +48,14 @@ class RawDraws:
     index_base: int = 0
     log_weights: Array | None = None
     method: str | None = None
+    approximate: bool = False
     independent: bool = False
+    resampled: bool = False
+    in_chain_order: bool = False
     set_aside: list[str] = field(default_factory=list)
     unusable: dict[str, str] = field(default_factory=dict)
     log_ratios: Array | None = None
+    log_density: Array | None = None
     diverging: Array | None = None
     origin: str | None = None
     layout: Sequence[str] = ()
@@ -93,7 +97,11 @@ def join(parts: Sequence[RawDraws]) -> RawDraws:
         coords={key: labels for key, labels in first.coords.items() if key not in unusable},
         log_weights=_join([part.log_weights for part in parts]),
         method=first.method if all(part.method == first.method for part in parts) else None,
+        approximate=any(part.approximate for part in parts),
         independent=all(part.independent for part in parts),
+        resampled=any(part.resampled for part in parts),
+        in_chain_order=all(part.in_chain_order for part in parts),
+        log_density=_join([part.log_density for part in parts]),
         set_aside=list(dict.fromkeys(sentence for part in parts for sentence in part.set_aside)),
         unusable=unusable,
         # Separate fits leave different constants out of their log ratios.
@@ -116,7 +124,17 @@ def to_draws(parts: Sequence[RawDraws], request: Request) -> Draws:
     if sum(raw.chains) == 1:
         raise InputError(f"{raw.name} holds a single point, not draws; pass a fit that has many draws.")
     source = Source(
-        raw.name, raw.method, raw.independent, tuple(raw.set_aside), raw.unusable, raw.log_ratios, raw.diverging
+        name=raw.name,
+        method=raw.method,
+        approximate=raw.approximate,
+        independent=raw.independent,
+        resampled=raw.resampled,
+        in_chain_order=raw.in_chain_order,
+        set_aside=tuple(raw.set_aside),
+        unusable=raw.unusable,
+        log_ratios=raw.log_ratios,
+        log_density=raw.log_density,
+        diverging=raw.diverging,
     )
     base = raw.index_base if request.index_base is None else request.index_base
     return Draws(

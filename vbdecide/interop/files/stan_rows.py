@@ -45,6 +45,9 @@ def first_draw(raw: RawDraws, n: int, stats: Mapping[str, Array], comments: Sequ
         )
     raw.method = _method(config, stats)
     raw.independent = raw.method in ("meanfield", "fullrank", "advi", "laplace")
+    raw.approximate = raw.independent or raw.method == "pathfinder"
+    raw.resampled = raw.method == "pathfinder" and config.get("psis_resample", "true") in _TRUE
+    raw.in_chain_order = "method" in config
     if (promised := promised_rows(config)) and n < promised:
         raw.set_aside.append(f"{raw.name} has {n} of the {promised} rows that its settings promise.")
     if raw.method in ("meanfield", "fullrank", "advi"):
