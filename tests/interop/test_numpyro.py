@@ -4,7 +4,7 @@ import pytest
 import vbdecide as vb
 from tests.interop.checks import check_model, points
 from vbdecide.interop import as_approximation, from_jax, from_numpyro, from_numpyro_guide
-from vbdecide.interop.adapters.jax_models import double_precision
+from vbdecide.interop.adapters.jax import double_precision
 
 numpyro = pytest.importorskip("numpyro")
 jax = pytest.importorskip("jax")

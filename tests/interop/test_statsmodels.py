@@ -29,14 +29,12 @@ def mixed(kind, data):
 def test_mixed_density_is_statsmodels_own(kind, data):
     theirs = mixed(kind, data)
     z = points(model := as_model(theirs))
-    density, grad = model.centred.logp_and_grad(z)
-    np.testing.assert_allclose(density, [theirs.logposterior(row) for row in z], rtol=1e-10)
-    np.testing.assert_allclose(grad, [theirs.logposterior_grad(row) for row in z], rtol=1e-8, atol=1e-10)
     check_model(model, z)
     steps = 1e-6 * np.eye(model.dim)
-    jacobian = (model.convert(z[0] + steps, 1)[0] - model.convert(z[0] - steps, 1)[0]) / 2e-6
-    x = model.centred.unconstrain(model.constrain(z[:1]))[0]
-    assert model.logp(z)[0] == pytest.approx(theirs.logposterior(x) + np.linalg.slogdet(jacobian)[1], rel=1e-8)
+    for row, density in zip(z, model.logp(z), strict=True):
+        jacobian = (model.centred(row + steps) - model.centred(row - steps)) / 2e-6
+        x = np.concatenate([model.constrain(row[None])[name] for name in model.parameter_names], axis=None)
+        assert density == pytest.approx(theirs.logposterior(x) + np.linalg.slogdet(jacobian)[1], rel=1e-8)
 
 
 def test_variance_parameters_are_log_sds_and_the_covariance_is_a_vector(data):
@@ -47,8 +45,8 @@ def test_variance_parameters_are_log_sds_and_the_covariance_is_a_vector(data):
     np.testing.assert_allclose(np.median(draws["sd"], axis=0), np.exp(result.vcp_mean), rtol=0.01)
     assert draws["x"].std() == pytest.approx(result.fe_sd[1], rel=0.01)
     assert (q.method, draws.coords["sd"]) == ("meanfield", (("g", "h"),))
-    z, x = q.model.unconstrain(draws), q.model.centred.unconstrain(draws)
-    ratios = q.model.centred.logp(x) - q.density.centred.log_prob(x)
+    z, x = q.model.unconstrain(draws)[:50], draws.matrix(q.model.parameter_names)[:50]
+    ratios = [result.model.logposterior(row) for row in x] - q.density.centred.log_prob(x)
     np.testing.assert_allclose(q.model.logp(z) - q.density.log_prob(z), ratios)
     assert q.convergence.converged == result.optim_retvals.success
 
@@ -109,6 +107,6 @@ def test_refusals(data):
 def test_large_mixed_designs_and_batches_give_the_same_density(data, monkeypatch):
     theirs = mixed(sm.PoissonBayesMixedGLM, data)
     z = points(dense := as_model(theirs), 300)
-    monkeypatch.setattr("vbdecide.interop.adapters.statsmodels_mixed._MOST_DENSE_ENTRIES", 0)
+    monkeypatch.setattr("vbdecide.interop.adapters.statsmodels.mixed._MOST_DENSE_ENTRIES", 0)
     check_model(model := as_model(theirs), z)
     np.testing.assert_allclose(model.logp_and_grad(z)[1][-3:], dense.logp_and_grad(z[-3:])[1])

@@ -3,13 +3,13 @@
 No optional library is imported until one of its objects is converted.
 """
 
-from vbdecide.interop.adapters.distributions import normal
-from vbdecide.interop.adapters.jax_models import from_jax
-from vbdecide.interop.adapters.numpyro_fits import from_numpyro_guide
-from vbdecide.interop.adapters.numpyro_models import from_numpyro
-from vbdecide.interop.adapters.pymc_fits import from_pymc
-from vbdecide.interop.adapters.stan_models import from_bridgestan
-from vbdecide.interop.adapters.statsmodels_likelihood import from_statsmodels
+from vbdecide.interop.adapters.jax import from_jax
+from vbdecide.interop.adapters.numpyro.guides import from_numpyro_guide
+from vbdecide.interop.adapters.numpyro.model import from_numpyro
+from vbdecide.interop.adapters.pymc.fits import from_pymc
+from vbdecide.interop.adapters.scipy import normal
+from vbdecide.interop.adapters.stan.bridgestan import from_bridgestan
+from vbdecide.interop.adapters.statsmodels.likelihood import from_statsmodels
 from vbdecide.interop.export import to_arviz, write_csv
 from vbdecide.interop.files.read import read
 from vbdecide.interop.objects import as_approximation, as_draws, as_model

@@ -9,12 +9,13 @@ from vbdecide.approximators.approximation import Approximation
 from vbdecide.core.draws import Draws
 from vbdecide.core.errors import InputError
 from vbdecide.core.types import Seed
-from vbdecide.interop.adapters import distributions, pymc_fits
+from vbdecide.interop.adapters import scipy as distributions
 from vbdecide.interop.adapters.base import DrawnApproximation, is_a
-from vbdecide.interop.adapters.pymc_models import PyMCModel
-from vbdecide.interop.adapters.sklearn_mixture import from_mixture
-from vbdecide.interop.adapters.stan_models import StanModel
-from vbdecide.interop.adapters.statsmodels_mixed import from_mixed_model, from_mixed_results
+from vbdecide.interop.adapters.pymc import fits as pymc_fits
+from vbdecide.interop.adapters.pymc.model import PyMCModel
+from vbdecide.interop.adapters.sklearn import from_mixture
+from vbdecide.interop.adapters.stan.bridgestan import StanModel
+from vbdecide.interop.adapters.statsmodels.mixed import MixedGLM, from_mixed_results
 from vbdecide.interop.files import arrays
 from vbdecide.interop.files import arviz_data as labelled
 from vbdecide.interop.files.raw import RawDraws, Request, to_draws
@@ -33,6 +34,11 @@ def as_approximation(obj: Any, model: Any = None) -> Approximation | Draws:
         A fit from another library, a path or list of paths, a mapping, an array or a DataFrame.
     model
         The model to judge it against, in place of any that another library's fit knows.
+
+    Returns
+    -------
+    Approximation or Draws
+        An ``Approximation`` knows its model where the fit did, or where ``model`` was given.
     """
     if isinstance(obj, Approximation):
         return obj if model is None or obj.model is not None else replace(obj, model=as_model(model))
@@ -54,19 +60,43 @@ def as_approximation(obj: Any, model: Any = None) -> Approximation | Draws:
 
 
 def as_draws(obj: Any, *, rng: Seed = None) -> Draws:
-    """The draws of any supported fit; 4,000 new ones if it is a distribution."""
+    """The draws of any supported fit; 4,000 new ones if it is a distribution.
+
+    Parameters
+    ----------
+    obj
+        Anything that :func:`as_approximation` takes.
+    rng
+        A seed or generator for the new draws.
+
+    Returns
+    -------
+    Draws
+        The variables by name, with their labels, chains and source.
+    """
     fit = as_approximation(obj)
     return fit if isinstance(fit, Draws) else fit.sample(_DRAWS, rng)
 
 
 def as_model(obj: Any) -> BaseModel:
-    """A model from a PyMC model, a statsmodels ``BayesMixedGLM`` or a ``bridgestan.StanModel``."""
+    """A model from a PyMC model, a statsmodels ``BayesMixedGLM`` or a ``bridgestan.StanModel``.
+
+    Parameters
+    ----------
+    obj
+        The other library's model. One of this library's is returned as it is.
+
+    Returns
+    -------
+    BaseModel
+        Its posterior, for :func:`vbdecide.fit`, :func:`vbdecide.reference` and ``model=``.
+    """
     if isinstance(obj, BaseModel):
         return obj
     if is_a(obj, "pymc", "Model"):
         return PyMCModel(obj)
     if is_a(obj, "statsmodels", "_BayesMixedGLM"):
-        return from_mixed_model(obj)
+        return MixedGLM(obj)
     if is_a(obj, "bridgestan", "StanModel"):
         return StanModel(obj)
     if is_a(obj, "statsmodels"):

@@ -12,8 +12,8 @@ from vbdecide.core.runtime import require
 from vbdecide.core.types import Values
 from vbdecide.distributions.densities import Gaussian
 from vbdecide.interop.adapters.base import DrawnApproximation, is_a
-from vbdecide.interop.adapters.distributions import gaussian
-from vbdecide.interop.adapters.numpyro_models import NumPyroModel, on_full_data
+from vbdecide.interop.adapters.numpyro.model import NumPyroModel, on_full_data
+from vbdecide.interop.adapters.scipy import gaussian
 
 _NORMAL_GUIDES = {
     "AutoNormal": "meanfield",
@@ -45,6 +45,11 @@ def from_numpyro_guide(
         The model function. An automatic guide knows it.
     derived
         As in :func:`from_numpyro`.
+
+    Returns
+    -------
+    Approximation
+        It knows its model, and has a density if the guide is one of NumPyro's normal families.
     """
     numpyro, jax = require("numpyro", "numpyro"), require("jax", "numpyro")
     params = getattr(params, "params", params)

@@ -29,6 +29,18 @@ def normal(mean: Any, sd: Any = None, *, cov: Any = None, unconstrained: BaseMod
     unconstrained
         The model on whose unconstrained vector ``mean`` is given. Without it, the normal is on the
         variables' own scale.
+
+    Returns
+    -------
+    Approximation
+        It has a model and a density only if ``unconstrained`` was given.
+
+    Examples
+    --------
+    >>> import vbdecide as vb
+    >>> q = vb.interop.normal({"a": 0.0, "b": [1.0, 2.0]}, sd=0.5)
+    >>> q.sample(100, rng=0)["b"].shape
+    (100, 2)
     """
     if (sd is None) == (cov is None):
         raise InputError("normal needs one of sd= and cov=; a mean alone is a point, not a distribution.")

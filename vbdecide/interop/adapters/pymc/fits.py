@@ -10,14 +10,24 @@ from vbdecide.approximators.approximation import Approximation, DensityApproxima
 from vbdecide.core.errors import InputError
 from vbdecide.core.types import Array
 from vbdecide.interop.adapters.base import DrawnApproximation, is_a
-from vbdecide.interop.adapters.distributions import gaussian
-from vbdecide.interop.adapters.pymc_models import PyMCModel
+from vbdecide.interop.adapters.pymc.model import PyMCModel
+from vbdecide.interop.adapters.scipy import gaussian
 
 
 def from_pymc(obj: Any, *, derived: Collection[str] | None = None) -> Any:
     """A PyMC model as a model, or what ``pm.fit`` gives as an approximation that knows its model.
 
-    ``derived`` names the deterministics to compute; by default the smallest, up to 2,000 elements in all.
+    Parameters
+    ----------
+    obj
+        A ``pm.Model``, or a mean-field, full-rank or particle approximation.
+    derived
+        The deterministics to compute; by default the smallest, up to 2,000 elements in all.
+
+    Returns
+    -------
+    BaseModel or Approximation
+        Whichever ``obj`` is.
     """
     if is_a(obj, "pymc", "Model"):
         return PyMCModel(obj, derived)

@@ -11,7 +11,7 @@ from vbdecide.core.errors import InputError
 from vbdecide.core.runtime import require
 from vbdecide.core.types import Array, Values
 from vbdecide.interop.adapters.base import ForeignModel, unflatten
-from vbdecide.interop.adapters.jax_models import Batched, double_precision
+from vbdecide.interop.adapters.jax import Batched, double_precision
 
 
 def from_numpyro(
@@ -25,6 +25,11 @@ def from_numpyro(
         The model function and what it is called with.
     derived
         The deterministic sites to compute; by default the smallest, up to 2,000 elements in all.
+
+    Returns
+    -------
+    NumPyroModel
+        The posterior, evaluated in double precision.
     """
     return NumPyroModel(partial(model, *args, **kwargs), {}, derived)
 

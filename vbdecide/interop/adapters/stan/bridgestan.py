@@ -25,6 +25,11 @@ def from_bridgestan(model: Any, data: Any = None, *, derived: Collection[str] | 
     derived
         The transformed parameters and generated quantities to keep; by default the smallest, up to
         2,000 elements in all.
+
+    Returns
+    -------
+    StanModel
+        The posterior, with Stan's own density and gradient.
     """
     if isinstance(model, str | os.PathLike):
         bridgestan = require("bridgestan", "stan")

@@ -27,6 +27,11 @@ def from_statsmodels(model: Any, prior: Any) -> Model:
     prior
         A frozen SciPy distribution, or a number for a centred normal with that sd; or a mapping from names
         to those, in which ``"*"`` stands for the rest. It is cut off at 0 for a positive parameter.
+
+    Returns
+    -------
+    Model
+        The posterior.
     """
     model = model.model if is_a(model, "statsmodels", "Results", "ResultsWrapper") else model
     names, positives, loglike, score = _likelihood(model)

@@ -29,6 +29,11 @@ def from_jax(
         Each takes a dict of the constrained values of one draw. The library adds the Jacobian.
     params, options
         As for :class:`vbdecide.Model`.
+
+    Returns
+    -------
+    Model
+        The posterior, evaluated in double precision.
     """
     jax = require("jax", "jax")
     further = None if derived is None else Batched(derived)

@@ -1,0 +1,1 @@
+"""PyMC: its models, and the fits of PyMC and pymc-extras."""

@@ -1,0 +1,1 @@
+"""Stan: its models, through BridgeStan or CmdStanPy."""

@@ -1,0 +1,1 @@
+"""statsmodels: its likelihoods, mixed models and results."""
