@@ -1,8 +1,6 @@
 """The command line: arguments in, report out."""
 
 import argparse
-import atexit
-import gc
 import os
 import sys
 from collections.abc import Sequence
@@ -70,9 +68,6 @@ def _parser() -> argparse.ArgumentParser:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command and give its exit status."""
-    # Most of a short run is imports, whose many lasting objects the collector would scan again and again.
-    gc.set_threshold(200_000)
-    atexit.register(gc.freeze)
     try:
         options = _parser().parse_args(arguments)
         return int(options.run(options))

@@ -137,7 +137,30 @@ def compare(
 ) -> Comparison:
     """Evaluate each named approximation on each decision. One reference is drawn, and grows as needed.
 
-    The other arguments are those of :func:`vbdecide.evaluate`; ``max_seconds`` is for the whole.
+    Parameters
+    ----------
+    approximations
+        Fits by name, each in any form that :func:`vbdecide.evaluate` takes.
+    decisions
+        One decision, several, or several by name.
+    reference, model, rng
+        As for :func:`vbdecide.evaluate`.
+    max_seconds
+        The time for the whole comparison.
+
+    Returns
+    -------
+    Comparison
+        A report for each pair.
+
+    Examples
+    --------
+    >>> import vbdecide as vb
+    >>> model = vb.models.gaussian([0, 0], [[1, 0.9], [0.9, 1]])
+    >>> fits = {method: vb.fit(model, method, rng=0) for method in ("meanfield", "fullrank")}
+    >>> limit = vb.Decision(vb.losses.Quantile(0.95), of="theta[0]")
+    >>> vb.compare(fits, limit, rng=0).to_frame()["verdict"].tolist()
+    ['affected', 'safe']
     """
     if not isinstance(approximations, Mapping) or not approximations:
         raise InputError("approximations must map names to fits, such as {'mean-field': fit}.")

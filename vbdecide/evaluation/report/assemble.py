@@ -14,13 +14,14 @@ from vbdecide.decisions.decision import Decision
 from vbdecide.decisions.losses import ChooseBest
 from vbdecide.decisions.quantities.view import column_names, column_values
 from vbdecide.evaluation.findings import Finding, choose
-from vbdecide.evaluation.report.attribution import Attribution, attribute
 from vbdecide.evaluation.report.curves import curves
+from vbdecide.evaluation.report.fields import ApproximationSummary, DecisionSummary
 from vbdecide.evaluation.report.measure import densities, measure
 from vbdecide.evaluation.report.report import Report
 from vbdecide.evaluation.report.wording import show_actions
 from vbdecide.evaluation.sequential import ALPHA, Settled
 from vbdecide.evaluation.verdict import Unit, Verdict
+from vbdecide.regret.attribution import Attribution, attribute
 from vbdecide.regret.confidence import skewed_estimate
 from vbdecide.regret.decision_draws import DecisionDraws
 
@@ -44,7 +45,8 @@ def assemble(
     measured = measure(settled, fit, rng)
     notes = _notes(fit, settled)
     try:
-        attribution = attribute(decision, settled, rng)
+        best = [finding.best for finding in judgement.units]
+        attribution = attribute(decision, approx, truth, best, total.regret.value, settled.simulation, rng)
         if attribution.logged and verdict == "affected":
             notes.append("To stay within their support, some coordinates are attributed on the log or logit scale.")
     except VbdecideError as error:
@@ -148,7 +150,7 @@ class _Names:
     def collect(self, labels: list[Any]) -> Any:
         return labels if self.units else labels[0]
 
-    def summary(self, action: Any, best: Any, unit: int) -> dict[str, Any]:
+    def summary(self, action: Any, best: Any, unit: int) -> DecisionSummary:
         decision, columns = self.decision, {name: at[:_MOST_NAMED] for name, at in self.approx.columns.items()}
         scalar = self.problem.quantity.ndim == 1
         return {
@@ -214,7 +216,7 @@ def _risk(side: DecisionDraws, actions: list[Any]) -> Estimate:
     return skewed_estimate(side.sample, side.scores(actions), ALPHA)
 
 
-def _approximation(fit: Fit, approx: DecisionDraws) -> dict[str, Any]:
+def _approximation(fit: Fit, approx: DecisionDraws) -> ApproximationSummary:
     convergence = None if isinstance(fit, Draws) else fit.convergence
     return {
         "method": fit.source.method if isinstance(fit, Draws) else fit.method,

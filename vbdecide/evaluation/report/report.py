@@ -3,57 +3,77 @@
 import html
 import math
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Any, Self
 
 from vbdecide.core.errors import InputError
 from vbdecide.core.estimate import Estimate
 from vbdecide.evaluation.report import wording
-from vbdecide.evaluation.report.storage import FORMAT_VERSION, Stored, plain
-from vbdecide.evaluation.verdict import Unit, Verdict, Violation
+from vbdecide.evaluation.report.fields import ReportFields
+from vbdecide.evaluation.report.storage import Stored, plain
+from vbdecide.evaluation.verdict import Unit, Violation
 from vbdecide.regret.bounds import Bound
 
 if TYPE_CHECKING:
     import pandas as pd
+    from matplotlib.figure import Figure
 
-UNKNOWN = Estimate(math.nan, -math.inf, math.inf)
 _ESTIMATES = ("regret", "evpi", "tolerance_interval", "promised_risk", "delivered_risk")
 _NOT_FINITE = {"low": -math.inf, "high": math.inf, "value": math.nan, "tolerance": math.nan}
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class Report(Stored):
+class Report(ReportFields, Stored):
     """What an approximation costs a decision, why, and what would repair it.
 
-    Print it for plain sentences and a table. ``docs/reading-a-report.md`` explains every field.
-    """
+    Print it for plain sentences and a table. Every :class:`vbdecide.Estimate` has a 95% interval for its
+    Monte Carlo error.
 
-    verdict: Verdict
-    reason: str | None
-    action: Any
-    best_action: Any = None
-    regret: Estimate = UNKNOWN
-    evpi: Estimate = UNKNOWN
-    tolerance: float = math.nan
-    tolerance_interval: Estimate = UNKNOWN
-    share_of_evpi: float | None = None
-    share_of_risk: float | None = None
-    promised_risk: Estimate = UNKNOWN
-    delivered_risk: Estimate = UNKNOWN
-    constraints: tuple[Violation, ...] = ()
-    metrics: dict[str, Estimate] = field(default_factory=dict)
-    bounds: dict[str, Bound] = field(default_factory=dict)
-    governing_metric: str | None = None
-    attribution: dict[str, float] = field(default_factory=dict)
-    repairs: dict[str, float] = field(default_factory=dict)
-    driver: str | None = None
-    units: tuple[Unit, ...] | None = None
-    decision: dict[str, Any]
-    approximation: dict[str, Any]
-    reference: dict[str, Any]
-    notes: tuple[str, ...] = ()
-    curves: dict[str, Any] = field(default_factory=dict)
-    format_version: int = FORMAT_VERSION
+    Attributes
+    ----------
+    verdict : {"safe", "affected", "undetermined"}
+        Whether the whole interval of the regret is within the tolerance, beyond it, or neither.
+    reason : str or None
+        Why the verdict is undetermined, and what would settle it.
+    action, best_action
+        What the approximation picks, and what the reference picks. With units, a list of each.
+    regret : Estimate
+        The extra risk, under the reference, of taking ``action`` in place of ``best_action``.
+    evpi : Estimate
+        The expected value of perfect information: what knowing the parameters would save.
+    tolerance : float
+        The regret that does not matter, in the loss's units.
+    tolerance_interval : Estimate
+        The same, with its error.
+    share_of_evpi, share_of_risk : float or None
+        Regret over EVPI, and over the delivered risk, where those are positive.
+    promised_risk, delivered_risk : Estimate
+        The action's risk under the approximation, and under the reference.
+    constraints : tuple of Violation
+        How often the action breaks each chance constraint, as promised and in truth.
+    metrics : dict of Estimate
+        Distances and gaps between the two posteriors, each with a ``status``.
+    bounds : dict of Bound
+        Each valid upper bound on the regret.
+    governing_metric : str or None
+        The metric of the tightest bound.
+    attribution : dict of float
+        The regret split into ``location``, ``scale``, ``dependence`` and ``shape``.
+    repairs : dict of float
+        The regret left if only that part were right.
+    driver : str or None
+        The largest part, unless the regret is within noise or that repair alone would not lower it.
+    units : tuple of Unit or None
+        Each unit's result, where many decisions are made at once.
+    decision, approximation, reference : dict
+        What was judged, and against what: names, sizes and diagnostics.
+    notes : tuple of str
+        The remarks under the table.
+    curves : dict
+        The numbers behind the figures.
+    format_version : int
+        The version of the JSON that the report saves.
+    """
 
     def __str__(self) -> str:
         return wording.text(self)
@@ -86,7 +106,17 @@ class Report(Stored):
         return cls(**(_restored(data) | rebuilt))
 
     def to_frame(self, *, units: bool = False) -> "pd.DataFrame":
-        """One row for each estimate; or, with ``units``, one for each unit."""
+        """The report's numbers as a table.
+
+        Parameters
+        ----------
+        units
+            Give one row for each unit, in place of one for each estimate.
+
+        Returns
+        -------
+        pandas.DataFrame
+        """
         import pandas as pd
 
         if units:
@@ -96,8 +126,18 @@ class Report(Stored):
         estimates = {name: getattr(self, name) for name in _ESTIMATES} | self.metrics
         return pd.DataFrame.from_dict({name: e.to_dict() for name, e in estimates.items()}, orient="index")
 
-    def plot(self, axes: Any = None) -> Any:
-        """Both posteriors of the quantity, both risk curves and the attribution, as a matplotlib figure."""
+    def plot(self, axes: Any = None) -> "Figure":
+        """Draw both posteriors of the quantity, both risk curves and the attribution.
+
+        Parameters
+        ----------
+        axes
+            Matplotlib axes to draw on, as for :func:`vbdecide.plots.overview`; by default a new figure's.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+        """
         from vbdecide.plots import overview
 
         return overview(self, axes)

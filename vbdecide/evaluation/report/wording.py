@@ -3,13 +3,11 @@
 import math
 import textwrap
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from vbdecide.core.estimate import Estimate
+from vbdecide.evaluation.report.fields import ReportFields
 from vbdecide.evaluation.verdict import Unit, any_broken, judge_against
-
-if TYPE_CHECKING:
-    from vbdecide.evaluation.report.report import Report
 
 METRIC_NAMES = {
     "wasserstein1": "Wasserstein-1",
@@ -57,7 +55,7 @@ def percent(share: float) -> str:
     return f"{share:,.0%}" if abs(share) >= 0.095 else f"{share:.1%}".replace(".0%", "%")
 
 
-def sentences(report: "Report") -> list[str]:
+def sentences(report: ReportFields) -> list[str]:
     """The verdict, the cost, the cause and the repair."""
     lines = [f"{report.verdict.upper()}  {_choice(report)}"]
     if not math.isnan(report.regret.value):
@@ -76,7 +74,7 @@ def sentences(report: "Report") -> list[str]:
     return lines
 
 
-def _choice(report: "Report") -> str:
+def _choice(report: ReportFields) -> str:
     if report.units is not None:
         count = len(report.units)
         if report.best_action is None:
@@ -92,7 +90,7 @@ def _choice(report: "Report") -> str:
     )
 
 
-def _worst_served(report: "Report", units: Sequence[Unit]) -> str:
+def _worst_served(report: ReportFields, units: Sequence[Unit]) -> str:
     if report.verdict == "safe":
         return ""
     unit = next(unit for unit in units if unit.label == report.decision["unit"])
@@ -102,7 +100,7 @@ def _worst_served(report: "Report", units: Sequence[Unit]) -> str:
     return f" Served worst: unit {unit.label}, with {'a broken constraint' if any_broken(unit.constraints) else cost}."
 
 
-def _cost(report: "Report") -> str:
+def _cost(report: ReportFields) -> str:
     regret, opening = report.regret.value, "That costs" if report.units is None else "In all that costs"
     if regret < 0:
         return f"That seems to save {-regret:.3g}, but only by risking a constraint."
@@ -118,7 +116,7 @@ def _cost(report: "Report") -> str:
     )
 
 
-def _cause(report: "Report") -> list[str]:
+def _cause(report: ReportFields) -> list[str]:
     regret = report.regret.value
     shares = sorted(((value / regret, part) for part, value in report.attribution.items()), reverse=True)
     # A share smaller than the regret's own error may be noise.
@@ -149,12 +147,12 @@ def _cause(report: "Report") -> list[str]:
     return lines
 
 
-def _differing(report: "Report") -> str:
+def _differing(report: ReportFields) -> str:
     names = [name for name in list(METRIC_NAMES)[:4] if name in report.metrics]
     return ", ".join(METRIC_NAMES[name] for name in names if report.metrics[name].status == "affected")
 
 
-def table(report: "Report") -> list[tuple[str, ...]]:
+def table(report: ReportFields) -> list[tuple[str, ...]]:
     """The header and rows of the main numbers."""
 
     def line(name: str, found: Estimate, status: str = "") -> tuple[str, ...]:
@@ -178,7 +176,7 @@ def table(report: "Report") -> list[tuple[str, ...]]:
     return [("", "value", "95% interval", "status"), *(row for row in rows if row[1] != "nan")]
 
 
-def footnotes(report: "Report") -> list[str]:
+def footnotes(report: ReportFields) -> list[str]:
     """What was judged, against what, and what was set aside."""
     decision, reference = report.decision, report.reference
     lines = [f"Decision: {decision['name']}; it reads {_listed(decision['elements'])}."]
@@ -213,6 +211,6 @@ def wrapped(lines: Sequence[str]) -> list[str]:
     return [textwrap.fill(line, _WIDTH, subsequent_indent="  ", break_on_hyphens=False) for line in lines]
 
 
-def text(report: "Report") -> str:
+def text(report: ReportFields) -> str:
     """The printed form."""
     return "\n".join([*wrapped(sentences(report)), "", *aligned(table(report)), "", *wrapped(footnotes(report))])

@@ -13,6 +13,7 @@ import numpy as np
 from scipy import special
 
 from vbdecide.core.draws import Draws
+from vbdecide.core.errors import InputError
 from vbdecide.core.types import Array
 from vbdecide.core.weighted import representative_rows, weighted_mean
 from vbdecide.decisions.actions import Interval
@@ -20,7 +21,7 @@ from vbdecide.decisions.decision import Decision
 from vbdecide.decisions.losses import Function, Threshold, TopK
 from vbdecide.decisions.quantities.view import Columns, View, column_values
 from vbdecide.decisions.risks import Mean
-from vbdecide.evaluation.sequential import Settled
+from vbdecide.regret.decision_draws import DecisionDraws, Simulation
 
 PARTS = ("location", "scale", "dependence", "shape")
 _MOST_NUMBERS = 400_000
@@ -86,9 +87,14 @@ class Hybrids:
 
     def _swapped_whole(self, counts: Array) -> Array:
         """For each discrete or constant coordinate, the part that stands for all of its marginal; else -1."""
-        truth, approx = self.sides
+        reference, approx = self.sides
         distinct = [1 + np.count_nonzero(np.diff(side.sorted), axis=1) for side in self.sides]
-        errors = [np.abs(truth.mean - approx.mean), np.abs(truth.sd - approx.sd), -np.ones(len(counts)), 0.1 * truth.sd]
+        errors = [
+            np.abs(reference.mean - approx.mean),
+            np.abs(reference.sd - approx.sd),
+            -np.ones(len(counts)),
+            0.1 * reference.sd,
+        ]
         # On two values, the mean is the whole distribution.
         part = np.where(counts & (self.high - self.low <= 1), 0, np.argmax(errors, axis=0))
         return np.where(np.minimum(*distinct) < np.where(counts, 3, _FEW_VALUES), part, -1)
@@ -122,30 +128,40 @@ class Hybrids:
         return values.T, ranks.weights
 
 
-def attribute(decision: Decision, settled: Settled, rng: np.random.Generator) -> Attribution:
-    """Solve the decision on every hybrid, and share out the regret."""
-    truth, findings, total = settled.truth, settled.judgement.units, settled.judgement.total.regret.value
-    if total == 0 or not truth.columns:
+def attribute(
+    decision: Decision,
+    approx: DecisionDraws,
+    reference: DecisionDraws,
+    best: list[Any],
+    total: float,
+    simulation: Simulation | None,
+    rng: np.random.Generator,
+) -> Attribution:
+    """Solve the decision on every hybrid, and share out the ``total`` regret against each unit's ``best`` action."""
+    if total == 0 or not reference.columns:
         return Attribution(dict.fromkeys(PARTS, 0.0), dict.fromkeys(PARTS, total))
-    count = sum(map(len, truth.columns.values()))
+    count = sum(map(len, reference.columns.values()))
     searched = isinstance(decision.loss, Function) or not isinstance(decision.risk, Mean) or decision.actions
-    rows = int(np.clip(_MOST_NUMBERS // max(count, len(findings)), _FEWEST_ROWS, 8192 if searched else 2**16))
-    thinned = [_coordinates(side.draws, truth.columns, rows) for side in (truth, settled.approx)]
-    free = _is_linear(decision, settled, thinned[0][0])
+    rows = int(np.clip(_MOST_NUMBERS // max(count, len(best)), _FEWEST_ROWS, 8192 if searched else 2**16))
+    thinned = [_coordinates(side.draws, reference.columns, rows) for side in (reference, approx)]
+    free = simulation is None and _is_linear(decision, reference, thinned[0][0])
     hybrids = Hybrids([values for values, _ in thinned], [weights for _, weights in thinned], free, rng)
     del thinned
-    least = [problem.risk_of(finding.best) for problem, finding in zip(truth.problems, findings, strict=True)]
+    least = [problem.risk_of(action) for problem, action in zip(reference.problems, best, strict=True)]
+
+    def solve(taken: tuple[int, ...]) -> list[Any]:
+        return _solve(decision, reference, best, simulation, *hybrids(taken))
 
     drift = None
-    if settled.simulation is not None and type(truth.problems[0].actions) is Interval:
+    if simulation is not None and type(reference.problems[0].actions) is Interval:
         # Every hybrid meets the same simulation noise, so the reference's own shows what to take off.
-        drift = np.subtract(_solve(decision, settled, *hybrids((0, 0, 0, 0))), [finding.best for finding in findings])
+        drift = np.subtract(solve((0, 0, 0, 0)), best)
 
     def regret_of(taken: tuple[int, ...]) -> float:
-        actions = _solve(decision, settled, *hybrids(taken))
+        actions = solve(taken)
         if drift is not None:
-            actions = list(cast(Interval, truth.problems[0].actions).nearest(actions - drift))
-        excess = [p.risk_of(a) - floor for p, a, floor in zip(truth.problems, actions, least, strict=True)]
+            actions = list(cast(Interval, reference.problems[0].actions).nearest(actions - drift))
+        excess = [p.risk_of(a) - floor for p, a, floor in zip(reference.problems, actions, least, strict=True)]
         return float(np.sum(excess if decision.constraints else np.maximum(excess, 0)))
 
     regrets = {}
@@ -163,16 +179,17 @@ def attribute(decision: Decision, settled: Settled, rng: np.random.Generator) ->
     )
 
 
-def _is_linear(decision: Decision, settled: Settled, values: Array) -> bool:
+def _is_linear(decision: Decision, reference: DecisionDraws, values: Array) -> bool:
     """Whether the decision carries on beyond the support, so that "the means" can be the quantity's own."""
     loss = decision.loss
-    if settled.simulation or decision.constraints or not (loss.estimates or isinstance(loss, Threshold | TopK)):
+    if decision.constraints or not (loss.estimates or isinstance(loss, Threshold | TopK)):
         return False
     near = values[:: max(1, len(values) // 32)]
     points = near, near[::-1], 9 * near - 8 * near[::-1]
     try:
-        one, other, far = (decision.quantity(View(settled.truth.draws, (settled.truth.columns, p))) for p in points)
-    except Exception:
+        one, other, far = (decision.quantity(View(reference.draws, (reference.columns, p))) for p in points)
+    except (InputError, ValueError, ArithmeticError):
+        # The far point is ours and may lie outside the quantity's domain, which is the answer.
         return False
     return bool(np.abs(9 * one - 8 * other - far).max() <= 1e-4 * np.ptp(one))
 
@@ -182,9 +199,15 @@ def _coordinates(draws: Draws, columns: Columns, most: int) -> tuple[Array, Arra
     return column_values(kept, columns), kept.weights
 
 
-def _solve(decision: Decision, settled: Settled, values: Array, weights: Array) -> list[Any]:
-    truth, simulation = settled.truth, settled.simulation
-    view = View(truth.draws, (truth.columns, values))
+def _solve(
+    decision: Decision,
+    reference: DecisionDraws,
+    best: list[Any],
+    simulation: Simulation | None,
+    values: Array,
+    weights: Array,
+) -> list[Any]:
+    view = View(reference.draws, (reference.columns, values))
     if simulation is None:
         quantity = decision.quantity(view)
     else:
@@ -192,7 +215,7 @@ def _solve(decision: Decision, settled: Settled, values: Array, weights: Array) 
         quantity = decision.simulate(view.at(rows), min(simulation.repeats, _MOST_REPEATS), simulation.seed)
         weights = np.full(len(quantity), 1 / len(quantity))
     problems = decision.problems(quantity, weights)
-    return [problem.solve(finding.best) for problem, finding in zip(problems, settled.judgement.units, strict=True)]
+    return [problem.solve(near) for problem, near in zip(problems, best, strict=True)]
 
 
 def _shapley(regrets: dict[tuple[int, ...], float], at: int) -> float:
