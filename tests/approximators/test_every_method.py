@@ -1,4 +1,4 @@
-"""One contract over every family and objective, and each chart's derivatives against differences."""
+"""One contract over every family and objective, and each parameterisation's derivatives against differences."""
 
 import pickle
 
@@ -25,7 +25,7 @@ from vbdecide.approximators import (
 )
 from vbdecide.approximators.fit import METHODS
 from vbdecide.approximators.variational.gradients import Pathwise, Score
-from vbdecide.approximators.variational.parameterisations import LowRankChart
+from vbdecide.approximators.variational.parameterisations import LowRankParameterisation
 from vbdecide.distributions.densities import Gaussian
 
 MEAN, SD = np.array([30.0, -0.2, 1]), np.array([10, 0.01, 1])
@@ -104,10 +104,14 @@ def test_gradients_match_differences(family, gradient, objective):
     guess = Gaussian(np.full(10, 0.3), 0.6 * np.eye(10) + np.tril(rng.normal(0, 0.1, (10, 10)), -1))
     kind = FAMILIES.get(family, LowRank(2))
     member = kind.nearest(model, guess, rng)
-    chart = kind.chart(model, member, guess.scale) if family in FAMILIES else LowRankChart(member, guess.scale)
-    surface = gradient.surface(model, OBJECTIVES[objective], chart, guess, 64, rng)
-    x = rng.normal(0, 0.02, chart.size)
-    for step in rng.normal(0, 1e-6, (3, chart.size)):
+    parameterisation = (
+        kind.parameterise(model, member, guess.scale)
+        if family in FAMILIES
+        else LowRankParameterisation(member, guess.scale)
+    )
+    surface = gradient.surface(model, OBJECTIVES[objective], parameterisation, guess, 64, rng)
+    x = rng.normal(0, 0.02, parameterisation.size)
+    for step in rng.normal(0, 1e-6, (3, parameterisation.size)):
         assert surface(x + step)[0] - surface(x - step)[0] == pytest.approx(2 * surface(x)[1] @ step, rel=1e-4)
 
 

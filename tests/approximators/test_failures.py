@@ -57,7 +57,7 @@ def test_an_undeclared_support_is_reported():
 
 
 def test_a_fit_that_is_cut_short_says_so_everywhere(monkeypatch):
-    monkeypatch.setattr("vbdecide.approximators.variational.rounds._MOST_ROUNDS", 1)
+    monkeypatch.setattr("vbdecide.approximators.variational.sample_average._MOST_ROUNDS", 1)
     with pytest.warns(vb.ConvergenceWarning, match="did not converge") as caught:
         q = vb.fit(vb.models.eight_schools(), rng=0)
     assert caught[0].filename == __file__

@@ -16,7 +16,7 @@ from vbdecide.approximators import (
     pareto_smoothed,
     refine,
 )
-from vbdecide.approximators.variational.parameterisations import GaussianChart
+from vbdecide.approximators.variational.parameterisations import GaussianParameterisation
 from vbdecide.distributions.densities import Gaussian
 from vbdecide.models import priors
 
@@ -129,14 +129,16 @@ def test_importance_weighted_bounds_rise_toward_the_evidence():
 
 def test_the_signal_of_their_gradient_falls_as_one_over_root_k():
     model, rng = vb.models.gaussian([0.0], 1), np.random.default_rng(0)
-    chart, x = GaussianChart(Gaussian(np.array([0.5]), np.array([1.2])), np.ones(1)), np.zeros(2)
+    parameterisation, x = GaussianParameterisation(Gaussian(np.array([0.5]), np.array([1.2])), np.ones(1)), np.zeros(2)
 
     def one_term(k):
         noise = rng.standard_normal((k, 1))
-        z = chart.draw(x, noise)
+        z = parameterisation.draw(x, noise)
         log_p, slopes = model.logp_and_grad(z)
-        _, weights, by_share = ImportanceWeighted(k).of_ratios((log_p - chart.anchor.log_prob(z))[None], np.zeros(1))
-        return chart.pathwise(x, noise, z, slopes, weights.ravel(), by_share)[0]
+        _, weights, by_share = ImportanceWeighted(k).of_ratios(
+            (log_p - parameterisation.origin.log_prob(z))[None], np.zeros(1)
+        )
+        return parameterisation.pathwise(x, noise, z, slopes, weights.ravel(), by_share)[0]
 
     terms = np.array([[one_term(k) for _ in range(1500)] for k in (1, 4, 16)])
     signal = np.abs(terms.mean(axis=1)) / terms.std(axis=1)
@@ -202,7 +204,7 @@ def test_minibatches_reach_the_optimum_of_all_rows(family):
 
 
 def test_rounds_are_averaged_once_memory_limits_the_draws(monkeypatch):
-    monkeypatch.setattr("vbdecide.approximators.variational.rounds._MOST_CELLS", 200 * 256)
+    monkeypatch.setattr("vbdecide.approximators.variational.sample_average._MOST_CELLS", 200 * 256)
     precision = 9 * np.eye(200) - 4 * (np.eye(200, k=1) + np.eye(200, k=-1))
     q = vb.fit(vb.models.gaussian(np.zeros(200), np.linalg.inv(precision)), rng=0)
     assert (q.convergence.converged, q.convergence.draws) == (True, 256)

@@ -15,9 +15,9 @@ from vbdecide.core.draws import Draws, Source
 from vbdecide.core.errors import ConvergenceWarning, InputError, check_count, unknown
 from vbdecide.core.types import Array, Seed
 from vbdecide.distributions.densities import Density, Gaussian
-from vbdecide.distributions.normal_noise import matched_normals
+from vbdecide.distributions.noise import matched_normals
 from vbdecide.models.base import BaseModel
-from vbdecide.numerics.chunked import log_densities
+from vbdecide.numerics.chunked import log_ratios_at
 
 
 @dataclass(frozen=True)
@@ -119,7 +119,7 @@ class Approximation(ABC):
             z = self.density.push(matched_normals(4096, self.model.dim, rng))
         else:
             z = self.density.sample(4096, rng, stratified=True)
-        return float(np.mean(log_densities(self.model, z) - self.density.log_prob(z)))
+        return float(np.mean(log_ratios_at(self.model, self.density, z)))
 
     def __repr__(self) -> str:
         parts = [self.method]

@@ -5,9 +5,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from vbdecide.approximators.approximation import Approximation, Method, announced
-from vbdecide.approximators.corrections.linear_response import LinearResponse
+from vbdecide.approximators.cavi.conjugate import coordinate_ascent
 from vbdecide.approximators.variational.families import Family
 from vbdecide.approximators.variational.laplace import Laplace
+from vbdecide.approximators.variational.linear_response import LinearResponse
 from vbdecide.approximators.variational.method import FAMILIES, Variational
 from vbdecide.approximators.variational.objectives import Objective
 from vbdecide.core.errors import unknown
@@ -20,7 +21,6 @@ class CoordinateAscent(Method):
     """Exact mean-field updates, for the built-in models that have them."""
 
     def run(self, model: BaseModel, rng: np.random.Generator) -> Approximation:
-        from vbdecide.approximators.cavi.conjugate import coordinate_ascent
 
         return replace(coordinate_ascent(model, rng=rng), settings=self)
 
@@ -62,6 +62,11 @@ def fit(
         mean-field.
     rng
         A seed or generator. One seed gives one result.
+
+    Returns
+    -------
+    Approximation
+        It draws with ``sample``, and says in ``convergence`` how the fit ended.
 
     Raises
     ------

@@ -1,53 +1,5 @@
-"""Fixed draws that turn an expectation into a smooth, deterministic function."""
+"""Moved to noise.py."""
 
-import numpy as np
-from scipy import linalg, special
+from vbdecide.distributions.noise import matched_normals
 
-from vbdecide.core.types import Array
-from vbdecide.distributions.uniform_noise import uniforms
-
-
-def shuffled_ranks(n: int, columns: int, rng: np.random.Generator) -> Array:
-    """Each column holds 0 to n - 1 in an order of its own."""
-    return rng.permuted(np.tile(np.arange(n, dtype=np.int32), (columns, 1)), axis=1).T
-
-
-def _sizes(n: int) -> Array:
-    """The root mean square of a standard normal in each of ``n`` equally likely ranges of its size."""
-    edges = special.ndtri(0.5 + np.arange(n) / (2 * n))
-    moments = np.append(edges * np.exp(-(edges**2) / 2) * np.sqrt(2 / np.pi), 0)
-    return np.asarray(np.sqrt(np.maximum(1 - n * np.diff(moments), 0)))
-
-
-def _whitened(rows: Array, like: Array) -> Array:
-    """``rows`` under the map that gives ``like`` the identity as its second moment."""
-    factor = linalg.cholesky(like.T @ like / len(like), lower=True)
-    return np.asarray(linalg.solve_triangular(factor, rows.T, lower=True, check_finite=False).T)
-
-
-def matched_normals(n: int, dim: int, rng: np.random.Generator) -> Array:
-    """Standard normal rows, shape (n, dim), whose second half is minus the first.
-
-    Odd moments vanish and, given more pairs than dimensions, the covariance is exactly the identity, so the
-    mean of any cubic has no error. With fewer pairs only the variances are exact.
-    """
-    pairs = n // 2
-    if pairs >= 256 and dim <= 32:
-        centred = uniforms(pairs, dim, rng, stratified=True) - 0.5
-        ranks, signs = np.abs(centred).argsort(axis=0).argsort(axis=0), np.sign(centred)
-    else:
-        ranks, signs = shuffled_ranks(pairs, dim, rng), rng.choice([-1.0, 1.0], (pairs, dim))
-    # Set sizes leave no chance outlier, which on a log scale could outweigh thousands of other draws.
-    half = _sizes(pairs)[ranks] * signs
-    del ranks, signs
-    if pairs > dim:
-        half = _whitened(half, half)
-    return np.vstack([half, -half])
-
-
-def balanced(directions: Array, lengths: Array) -> Array:
-    """Unit rows near ``directions`` that, at these ``lengths``, have nearly the same spread along every axis."""
-    for _ in range(4 if len(directions) > 2 * directions.shape[1] else 0):
-        directions = _whitened(directions, directions * lengths)
-        directions = directions / np.linalg.norm(directions, axis=1, keepdims=True)
-    return directions
+__all__ = ["matched_normals"]

@@ -1,6 +1,7 @@
 """A square root of a covariance: a lower triangular matrix, or a vector that holds a diagonal one."""
 
 import numpy as np
+from scipy import linalg
 
 from vbdecide.core.types import Array
 
@@ -10,9 +11,23 @@ def along(basis: Array, rows: Array) -> Array:
     return rows * basis if basis.ndim == 1 else rows @ basis.T
 
 
+def coordinates(basis: Array, rows: Array) -> Array:
+    """The inverse of :func:`along`."""
+    if basis.ndim == 1:
+        return rows / basis
+    return np.asarray(linalg.solve_triangular(basis, rows.T, lower=True, check_finite=False).T)
+
+
 def pulled_back(basis: Array, gradients: Array) -> Array:
     """Gradients with respect to coordinates in ``basis``."""
     return gradients * basis if basis.ndim == 1 else gradients @ basis
+
+
+def pushed_forward(basis: Array, gradients: Array) -> Array:
+    """The inverse of :func:`pulled_back`."""
+    if basis.ndim == 1:
+        return gradients / basis
+    return np.asarray(linalg.solve_triangular(basis, gradients.T, lower=True, trans="T", check_finite=False).T)
 
 
 def widths(basis: Array) -> Array:
@@ -23,3 +38,19 @@ def widths(basis: Array) -> Array:
 def dense(basis: Array) -> Array:
     """A basis as a matrix."""
     return np.diag(basis) if basis.ndim == 1 else basis
+
+
+def diagonal(basis: Array) -> Array:
+    """The diagonal of a basis."""
+    return basis if basis.ndim == 1 else np.diag(basis)
+
+
+def inverse(basis: Array) -> Array:
+    """The inverse of a basis, as a matrix."""
+    return np.asarray(linalg.solve_triangular(dense(basis), np.eye(len(basis)), lower=True, check_finite=False))
+
+
+def cholesky_of(factor: Array) -> Array:
+    """The Cholesky factor of ``factor @ factor.T``, without squaring its condition number."""
+    lower = np.transpose(np.linalg.qr(factor.T, mode="r"))
+    return np.asarray(lower * np.sign(np.diag(lower)))

@@ -1,9 +1,10 @@
-"""A model's density at any number of rows, handed over a few at a time to bound memory."""
+"""A model's density, gradient or importance ratios at any number of rows, a few at a time to bound memory."""
 
 import numpy as np
 
 from vbdecide.core.batches import batches
 from vbdecide.core.types import Array
+from vbdecide.distributions.densities import Density
 from vbdecide.numerics.target import Target
 
 _CHUNK_CELLS = 2**19
@@ -25,6 +26,17 @@ def log_densities_and_gradients(model: Target, z: Array, size: int | None = None
     for rows in _ranges(z, size):
         values[rows], gradients[rows] = model.logp_and_grad(z[rows])
     return values, gradients
+
+
+def log_ratios_at(model: Target, density: Density, z: Array) -> Array:
+    """Log importance ratios: ``model.logp`` minus the log of ``density``, at the rows of ``z``."""
+    return np.concatenate([model.logp(z[rows]) - density.log_prob(z[rows]) for rows in chunks(*z.shape)])
+
+
+def log_ratios(model: Target, density: Density, n: int, rng: np.random.Generator) -> Array:
+    """Log importance ratios at ``n`` independent draws from ``density``, which are not kept."""
+    sizes = [rows.stop - rows.start for rows in chunks(n, model.dim)]
+    return np.concatenate([log_ratios_at(model, density, density.sample(size, rng)) for size in sizes])
 
 
 def _ranges(z: Array, size: int | None) -> list[slice]:

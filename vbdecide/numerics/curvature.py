@@ -8,7 +8,7 @@ import numpy as np
 from scipy import linalg
 
 from vbdecide.core.types import Array
-from vbdecide.distributions.scale_matrix import dense, pulled_back
+from vbdecide.distributions.scale_matrix import dense, diagonal, inverse, pulled_back
 from vbdecide.numerics.chunked import chunks
 from vbdecide.numerics.target import Target
 
@@ -79,7 +79,7 @@ def whitened(basis: Array, matrix: Array) -> tuple[Array, bool]:
 
 def change(old: Array, new: Array) -> float:
     """The largest log ratio between the axes of two bases."""
-    return float(np.abs(np.log(np.diag(new) / (old if old.ndim == 1 else np.diag(old)))).max())
+    return float(np.abs(np.log(diagonal(new) / diagonal(old))).max())
 
 
 def average_basis(model: Target, points: Array, spread: Array, basis: Array) -> Array:
@@ -92,8 +92,8 @@ def average_basis(model: Target, points: Array, spread: Array, basis: Array) -> 
         if not np.isfinite(matrix).all():
             break
         old = dense(basis)
-        inverse = linalg.lapack.dtrtri(old, lower=True)[0]
-        missing = 0.1 / spread**2 - np.abs(np.einsum("ij,ij->j", inverse, matrix @ inverse))
+        whitening = inverse(old)
+        missing = 0.1 / spread**2 - np.abs(np.einsum("ij,ij->j", whitening, matrix @ whitening))
         rows = old[missing > 0] * np.sqrt(missing[missing > 0])[:, None]
         basis = whitened(old, matrix + rows.T @ rows)[0]
         if change(old, basis) < 2.5:

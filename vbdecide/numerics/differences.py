@@ -1,4 +1,4 @@
-"""Finite differences: the gradient of a density that has none, and the check of one that has."""
+"""Finite differences: derivatives of any function, the gradient of a density that has none, and its check."""
 
 from collections.abc import Callable
 
@@ -18,6 +18,17 @@ _MOST_BEND = 1e-4
 _CELLS = 2**20
 _CHECK_STEPS = (1e-5, 1e-7, 1e-3, 1e-9, 1e-11, 1e-1, 1e-4, 1e-6, 1e-8, 1e-10, 1e-2)
 _CHECK_TOLERANCE = 2e-3
+
+
+def central_difference(function: Callable[[Array], Array], at: Array, step: Array | float) -> Array:
+    """The derivative of a function that acts on each element of ``at`` separately."""
+    return np.asarray((function(at + step) - function(at - step)) / (2 * step))
+
+
+def forward_jacobian(function: Callable[[Array], Array], size: int, step: float) -> Array:
+    """The derivatives at zero of a function of ``size`` coordinates, one row for each coordinate."""
+    here = function(np.zeros(size))
+    return np.array([(function(shift) - here) / step for shift in step * np.eye(size)])
 
 
 def _both_sides(logp: LogDensity, z: Array, rows: Array, columns: Array, steps: Array) -> tuple[Array, Array]:

@@ -12,8 +12,8 @@ from vbdecide.core.types import Array
 Surface = Callable[[Array], tuple[float, Array]]
 
 # What a point with no finite value counts as, in nats below the start.
-_WALL = 30.0
-_MOST_WALLS = 12
+_NON_FINITE_PENALTY = 30.0
+_MOST_NON_FINITE = 12
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,7 +25,7 @@ class Ascent:
     gradient: Array
     evaluations: int
     trace: tuple[float, ...]
-    walls: int
+    non_finite: int
 
     @property
     def slope(self) -> float:
@@ -59,7 +59,7 @@ def ascend(
     first_step: float = 3.0,
     on_step: Callable[[], object] = lambda: None,
 ) -> Ascent:
-    """Climb from zero until no element of the gradient exceeds ``slope``.
+    """Maximise from zero until no element of the gradient exceeds ``slope``.
 
     The coordinates should have a curvature near one: the first step is then Newton's, cut to ``first_step``.
     """
@@ -76,18 +76,18 @@ def ascend(
         return Ascent(best, start, gradient, 1, (start,), int(start == -np.inf))
     # L-BFGS-B always begins with a step of length one, so the variables are rescaled to suit it.
     unit = min(float(np.linalg.norm(gradient)), first_step)
-    trace, evaluations, walls, first = [start], 1, 0, -unit * gradient
+    trace, evaluations, non_finite, first = [start], 1, 0, -unit * gradient
 
     def descent(y: Array) -> tuple[float, Array]:
-        nonlocal best, gradient, evaluations, walls
+        nonlocal best, gradient, evaluations, non_finite
         if not y.any():
             return 0.0, first
         value, rise = evaluate(unit * y)
         evaluations += 1
         if value == -np.inf:
-            if (walls := walls + 1) > _MOST_WALLS:
+            if (non_finite := non_finite + 1) > _MOST_NON_FINITE:
                 raise _Stop
-            return _WALL, np.zeros(size)
+            return _NON_FINITE_PENALTY, np.zeros(size)
         if value > trace[-1]:
             best, gradient = unit * y, rise
             trace.append(value)
@@ -99,4 +99,4 @@ def ascend(
     options = {"gtol": slope * unit, "ftol": 1e-13, "maxiter": iterations, "maxfun": 2 * iterations, "maxcor": 20}
     with suppress(_Stop):
         optimize.minimize(descent, np.zeros(size), jac=True, method="L-BFGS-B", options=options)
-    return Ascent(best, trace[-1], gradient, evaluations, tuple(trace), walls)
+    return Ascent(best, trace[-1], gradient, evaluations, tuple(trace), non_finite)

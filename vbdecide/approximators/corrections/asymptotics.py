@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from vbdecide.approximators.approximation import DensityApproximation
-from vbdecide.approximators.variational.families import conditional_sds
 from vbdecide.approximators.variational.laplace import Laplace
 from vbdecide.core.types import Array, Seed
 from vbdecide.decisions.decision import Decision
@@ -47,6 +46,6 @@ def predict_meanfield(model: BaseModel) -> MeanFieldPrediction:
     posterior = Laplace().run(model, np.random.default_rng(0))
     assert isinstance(posterior.density, Gaussian)
     full = posterior.density
-    diagonal = Gaussian(full.mean, conditional_sds(full))
+    diagonal = Gaussian(full.mean, full.conditional_sd)
     meanfield = replace(posterior, method="predicted meanfield", density=diagonal, settings=None)
     return MeanFieldPrediction(posterior, meanfield, diagonal.sd / full.sd, full.log_det - diagonal.log_det)

@@ -6,23 +6,17 @@ import numpy as np
 from scipy import special
 
 from vbdecide.approximators.approximation import Approximation, Convergence, Method, announced, model_and_density
+from vbdecide.approximators.fit import as_method
 from vbdecide.core.draws import Draws, Source
 from vbdecide.core.errors import FitError, check_count
 from vbdecide.core.estimate import Estimate
 from vbdecide.core.pareto import KHAT_LIMIT, smooth_log_weights
 from vbdecide.core.sample import Sample
 from vbdecide.core.types import Array, Seed
-from vbdecide.distributions.densities import Density
 from vbdecide.models.base import BaseModel
-from vbdecide.numerics.chunked import chunks
+from vbdecide.numerics.chunked import log_ratios, log_ratios_at
 
 _PILOT = 4000
-
-
-def log_ratios(model: BaseModel, density: Density, n: int, rng: np.random.Generator) -> Array:
-    """Log posterior minus log density at ``n`` independent draws, which are not kept."""
-    batches = (density.sample(rows.stop - rows.start, rng) for rows in chunks(n, model.dim))
-    return np.concatenate([model.logp(z) - density.log_prob(z) for z in batches])
 
 
 def _smoothed(ratios: Array) -> tuple[Array, float]:
@@ -52,7 +46,7 @@ class WeightedApproximation(Approximation):
     def sample(self, n: int, rng: Seed = None, *, stratified: bool = False) -> Draws:
         model, density = model_and_density(self.proposal, "Importance weighting")
         z = density.sample(check_count("n", n, 2), np.random.default_rng(rng), stratified=stratified)
-        ratios = np.concatenate([model.logp(z[rows]) - density.log_prob(z[rows]) for rows in chunks(*z.shape)])
+        ratios = log_ratios_at(model, density, z)
         return model.to_draws(
             z, source=Source(method=self.method, independent=True, approximate=True), log_weights=_smoothed(ratios)[0]
         )
@@ -82,8 +76,6 @@ class ParetoSmoothed(Method):
     base: Method | str = "meanfield"
 
     def run(self, model: BaseModel, rng: np.random.Generator) -> WeightedApproximation:
-        from vbdecide.approximators.fit import as_method
-
         return _weighted(as_method(self.base).run(model, rng), rng)
 
 

@@ -8,20 +8,20 @@ from typing import Any, ClassVar
 import numpy as np
 from scipy import linalg
 
-from vbdecide.approximators.variational.mixture_parameterisation import MixtureChart, halves
+from vbdecide.approximators.variational.mixture_parameterisation import MixtureParameterisation, halves
 from vbdecide.approximators.variational.parameterisations import (
-    Chart,
-    GaussianChart,
-    LowRankChart,
-    SmallLowRankChart,
-    StudentChart,
+    GaussianParameterisation,
+    LowRankParameterisation,
+    Parameterisation,
+    SmallLowRankParameterisation,
+    StudentParameterisation,
 )
 from vbdecide.core.errors import InputError, check_count, check_positive, unknown
 from vbdecide.core.types import Array
 from vbdecide.distributions import densities
-from vbdecide.distributions.densities import Density, Gaussian
-from vbdecide.distributions.low_rank import IndependentT, LowRankGaussian, as_gaussian, cholesky_of
-from vbdecide.distributions.scale_matrix import dense
+from vbdecide.distributions.densities import Density, Gaussian, IndependentT
+from vbdecide.distributions.low_rank import LowRankGaussian
+from vbdecide.distributions.scale_matrix import cholesky_of, dense
 from vbdecide.models.base import BaseModel
 from vbdecide.numerics.curvature import DENSE_LIMIT
 
@@ -31,7 +31,7 @@ _SMALL = 100
 
 @dataclass(frozen=True)
 class Family(ABC):
-    """A variational family. A new one gives a member to start from and a chart around any member."""
+    """A variational family. A new one gives a member to start from and a parameterisation around any member."""
 
     name: ClassVar[str]
     multimodal: ClassVar[bool] = False
@@ -46,17 +46,12 @@ class Family(ABC):
         """A member near ``guess``, a rough posterior: ``guess`` itself if it is a member."""
 
     @abstractmethod
-    def chart(self, model: BaseModel, member: Any, basis: Array | None) -> Chart:
+    def parameterise(self, model: BaseModel, member: Any, basis: Array | None) -> Parameterisation:
         """Coordinates around ``member``. ``basis`` whitens the posterior; None asks for the member's own scale."""
 
     def unsplit(self, guess: Density) -> "Family":
         """The family to fit first, with no more components than ``guess`` has; this one unless it is a mixture."""
         return self
-
-
-def conditional_sds(gaussian: Gaussian) -> Array:
-    """The sd of each coordinate given the others, which is what mean-field finds for a Gaussian."""
-    return gaussian.scale if gaussian.scale.ndim == 1 else 1 / np.linalg.norm(gaussian.inverse_scale, axis=0)
 
 
 def _full(guess: Density) -> Gaussian:
@@ -65,7 +60,7 @@ def _full(guess: Density) -> Gaussian:
             f"A full covariance is limited to {FULL_COVARIANCE_LIMIT} parameters, but the model has {guess.dim}; "
             "use 'lowrank' or 'meanfield'."
         )
-    gaussian = as_gaussian(guess)
+    gaussian = guess.as_gaussian()
     return Gaussian(gaussian.mean, dense(gaussian.scale))
 
 
@@ -76,11 +71,11 @@ class MeanField(Family):
     name = "meanfield"
 
     def nearest(self, model: BaseModel, guess: Density, rng: np.random.Generator) -> Gaussian:
-        gaussian = as_gaussian(guess)
-        return Gaussian(gaussian.mean, conditional_sds(gaussian))
+        gaussian = guess.as_gaussian()
+        return Gaussian(gaussian.mean, gaussian.conditional_sd)
 
-    def chart(self, model: BaseModel, member: Gaussian, basis: Array | None) -> Chart:
-        return GaussianChart(member, member.scale if basis is None else basis)
+    def parameterise(self, model: BaseModel, member: Gaussian, basis: Array | None) -> Parameterisation:
+        return GaussianParameterisation(member, member.scale if basis is None else basis)
 
 
 @dataclass(frozen=True)
@@ -96,8 +91,8 @@ class FullRank(Family):
     def nearest(self, model: BaseModel, guess: Density, rng: np.random.Generator) -> Gaussian:
         return _full(guess)
 
-    def chart(self, model: BaseModel, member: Gaussian, basis: Array | None) -> Chart:
-        return GaussianChart(member, member.scale)
+    def parameterise(self, model: BaseModel, member: Gaussian, basis: Array | None) -> Parameterisation:
+        return GaussianParameterisation(member, member.scale)
 
 
 @dataclass(frozen=True)
@@ -140,17 +135,17 @@ class BlockMeanField(Family):
         return labels
 
     def nearest(self, model: BaseModel, guess: Density, rng: np.random.Generator) -> Gaussian:
-        labels, gaussian = self._labels(model), as_gaussian(guess)
+        labels, gaussian = self._labels(model), guess.as_gaussian()
         inverse, scale = gaussian.inverse_scale, np.zeros((model.dim, model.dim))
         for label in np.unique(labels):
             block = np.flatnonzero(labels == label)
             scale[np.ix_(block, block)] = cholesky_of(linalg.inv(cholesky_of(inverse[:, block].T)).T)
         return Gaussian(gaussian.mean, scale)
 
-    def chart(self, model: BaseModel, member: Gaussian, basis: Array | None) -> Chart:
+    def parameterise(self, model: BaseModel, member: Gaussian, basis: Array | None) -> Parameterisation:
         labels = self._labels(model)
         free = np.nonzero(np.tril(labels == labels[:, None], -1))
-        return GaussianChart(member, member.scale if basis is None else basis, free)
+        return GaussianParameterisation(member, member.scale if basis is None else basis, free)
 
 
 @dataclass(frozen=True)
@@ -167,8 +162,8 @@ class LowRank(Family):
         rank = min(self.rank, model.dim)
         if isinstance(guess, LowRankGaussian) and guess.factor.shape[1] == rank:
             return guess
-        gaussian = as_gaussian(guess)
-        diagonal = conditional_sds(gaussian)
+        gaussian = guess.as_gaussian()
+        diagonal = gaussian.conditional_sd
         # No factor starts at zero, which is a saddle.
         if gaussian.scale.ndim == 1:
             factor = 0.3 * np.linalg.qr(rng.standard_normal((model.dim, rank)))[0]
@@ -180,10 +175,10 @@ class LowRank(Family):
         factor = directions * np.sqrt(np.maximum(variances - floor, 0.1 * floor))
         return LowRankGaussian(gaussian.mean, diagonal * np.sqrt(floor), diagonal[:, None] * factor)
 
-    def chart(self, model: BaseModel, member: LowRankGaussian, basis: Array | None) -> Chart:
+    def parameterise(self, model: BaseModel, member: LowRankGaussian, basis: Array | None) -> Parameterisation:
         if basis is None:
-            basis = as_gaussian(member).scale if model.dim <= DENSE_LIMIT else member.diagonal
-        return (SmallLowRankChart if model.dim <= _SMALL else LowRankChart)(member, basis)
+            basis = member.as_gaussian().scale if model.dim <= DENSE_LIMIT else member.diagonal
+        return (SmallLowRankParameterisation if model.dim <= _SMALL else LowRankParameterisation)(member, basis)
 
 
 @dataclass(frozen=True)
@@ -218,8 +213,10 @@ class StudentT(Family):
         gaussian = MeanField().nearest(model, guess, rng) if self.independent else _full(guess)
         return kind(gaussian.mean, gaussian.scale, self.df or 30.0)
 
-    def chart(self, model: BaseModel, member: Any, basis: Array | None) -> Chart:
-        return StudentChart(member, basis if self.independent and basis is not None else member.scale, self.df is None)
+    def parameterise(self, model: BaseModel, member: Any, basis: Array | None) -> Parameterisation:
+        return StudentParameterisation(
+            member, basis if self.independent and basis is not None else member.scale, self.df is None
+        )
 
 
 @dataclass(frozen=True)
@@ -257,5 +254,7 @@ class GaussianMixture(Family):
         found = len(guess.weights) if isinstance(guess, densities.Mixture) else 1
         return FullRank() if found == 1 else GaussianMixture(min(found, self.components or found))
 
-    def chart(self, model: BaseModel, member: Any, basis: Array | None) -> Chart:
-        return MixtureChart(member.weights, [GaussianChart(part, part.scale) for part in member.components])
+    def parameterise(self, model: BaseModel, member: Any, basis: Array | None) -> Parameterisation:
+        return MixtureParameterisation(
+            member.weights, [GaussianParameterisation(part, part.scale) for part in member.components]
+        )

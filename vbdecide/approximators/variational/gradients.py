@@ -8,11 +8,10 @@ import numpy as np
 from scipy import special
 
 from vbdecide.approximators.variational.objectives import Objective, ReverseKL
-from vbdecide.approximators.variational.parameterisations import Chart
+from vbdecide.approximators.variational.parameterisations import Parameterisation
 from vbdecide.core.errors import InputError, check_count
 from vbdecide.core.types import Array
-from vbdecide.distributions.densities import Density, Mixture, MultivariateT
-from vbdecide.distributions.low_rank import as_gaussian, stretched
+from vbdecide.distributions.densities import Density, Mixture
 from vbdecide.models.base import BaseModel
 from vbdecide.numerics.chunked import log_densities, log_densities_and_gradients
 from vbdecide.numerics.optimiser import Surface
@@ -33,25 +32,36 @@ class Gradient(ABC):
 
     @abstractmethod
     def surface(
-        self, model: BaseModel, objective: Objective, chart: Chart, guess: Density, n: int, rng: np.random.Generator
+        self,
+        model: BaseModel,
+        objective: Objective,
+        parameterisation: Parameterisation,
+        guess: Density,
+        n: int,
+        rng: np.random.Generator,
     ) -> Surface:
-        """The objective as a function of the chart's coordinates. ``guess`` is a rough picture of the posterior."""
+        """The objective as a function of the variational parameters. ``guess`` roughly approximates the posterior."""
 
 
 def _along_paths(
-    evaluate: Callable[[Array], tuple[Array, Array]], objective: Objective, chart: Chart, noise: object
+    evaluate: Callable[[Array], tuple[Array, Array]],
+    objective: Objective,
+    parameterisation: Parameterisation,
+    noise: object,
 ) -> Surface:
     # A bound that rewards its best draws can be raised without end by fitting those few, so it moves in short steps.
     reach = np.inf if isinstance(objective, ReverseKL) else 1.0
 
     def surface(x: Array) -> tuple[float, Array]:
-        if not chart.covers(x) or np.abs(x).max() > reach:
+        if not parameterisation.covers(x) or np.abs(x).max() > reach:
             return -np.inf, x
-        z = chart.draw(x, noise)
-        log_q = chart.density(x).log_prob(z)
+        z = parameterisation.draw(x, noise)
+        log_q = parameterisation.density(x).log_prob(z)
         log_p, gradients = evaluate(z)
-        value, weights, by_share = objective.of_ratios((log_p - log_q).reshape(chart.strata, -1), chart.log_shares(x))
-        return value, chart.pathwise(x, noise, z, gradients, weights.ravel(), by_share)
+        value, weights, by_share = objective.of_ratios(
+            (log_p - log_q).reshape(parameterisation.strata, -1), parameterisation.log_shares(x)
+        )
+        return value, parameterisation.pathwise(x, noise, z, gradients, weights.ravel(), by_share)
 
     return surface
 
@@ -61,9 +71,17 @@ class Pathwise(Gradient):
     """Differentiate through the draws, using the gradient of the log density."""
 
     def surface(
-        self, model: BaseModel, objective: Objective, chart: Chart, guess: Density, n: int, rng: np.random.Generator
+        self,
+        model: BaseModel,
+        objective: Objective,
+        parameterisation: Parameterisation,
+        guess: Density,
+        n: int,
+        rng: np.random.Generator,
     ) -> Surface:
-        return _along_paths(lambda z: log_densities_and_gradients(model, z), objective, chart, chart.noise(n, rng))
+        return _along_paths(
+            lambda z: log_densities_and_gradients(model, z), objective, parameterisation, parameterisation.noise(n, rng)
+        )
 
 
 @dataclass(frozen=True)
@@ -80,14 +98,20 @@ class Minibatch(Gradient):
         check_count("size", self.size)
 
     def surface(
-        self, model: BaseModel, objective: Objective, chart: Chart, guess: Density, n: int, rng: np.random.Generator
+        self,
+        model: BaseModel,
+        objective: Objective,
+        parameterisation: Parameterisation,
+        guess: Density,
+        n: int,
+        rng: np.random.Generator,
     ) -> Surface:
         if not isinstance(objective, ReverseKL):
             raise InputError(f"Minibatches would bias the {objective.name} objective; use them with ReverseKL().")
-        noise, count = chart.noise(n, rng), min(n // 2, _MOST_BATCHES)
-        centre = chart.draw(np.zeros(chart.size), noise).mean(axis=0, keepdims=True)
+        noise, count = parameterisation.noise(n, rng), min(n // 2, _MOST_BATCHES)
+        centre = parameterisation.draw(np.zeros(parameterisation.size), noise).mean(axis=0, keepdims=True)
         full_value, full_gradient = model.logp_and_grad(centre)
-        owners = np.arange(chart.strata * n) % (n // 2) % count
+        owners = np.arange(parameterisation.strata * n) % (n // 2) % count
         batches = []
         for index in range(count):
             if (batch := model.minibatch(rng, self.size)) is None:
@@ -102,27 +126,21 @@ class Minibatch(Gradient):
                 values[rows], gradients[rows] = value + offset + (z[rows] - centre) @ tilt, gradient + tilt
             return values, gradients
 
-        return _along_paths(evaluate, objective, chart, noise)
-
-
-def heavy_tailed(density: Density) -> Density:
-    """Student t distributions with the centres and spreads of ``density`` or of its components."""
-    if isinstance(density, Mixture):
-        return Mixture(density.weights, tuple(map(heavy_tailed, density.components)))
-    gaussian = as_gaussian(density)
-    return MultivariateT(gaussian.mean, gaussian.scale, 4 + np.sqrt(gaussian.dim) / 2)
+        return _along_paths(evaluate, objective, parameterisation, noise)
 
 
 class FixedDraws:
-    """Draws from around a chart's anchor, and from ``others``, reweighted to stand for nearby members."""
+    """Draws from around a parameterisation's origin, and from ``others``, reweighted to stand for nearby members."""
 
-    def __init__(self, chart: Chart, n: int, rng: np.random.Generator, others: tuple[Density, ...] = ()) -> None:
-        anchor = chart.density(np.zeros(chart.size))
-        parts = (anchor, *(others or [stretched(anchor, 1 + 0.7 / np.sqrt(anchor.dim))]))
+    def __init__(
+        self, parameterisation: Parameterisation, n: int, rng: np.random.Generator, others: tuple[Density, ...] = ()
+    ) -> None:
+        origin = parameterisation.density(np.zeros(parameterisation.size))
+        parts = (origin, *(others or [origin.stretched(1 + 0.7 / np.sqrt(origin.dim))]))
         proposal = Mixture(np.full(len(parts), 1 / len(parts)), parts)
-        self.chart, self.z = chart, proposal.sample(n, rng, stratified=anchor.dim <= 32)
+        self.parameterisation, self.z = parameterisation, proposal.sample(n, rng, stratified=origin.dim <= 32)
         self.log_proposal = proposal.log_prob(self.z)
-        self.at_anchor = self.normalised(anchor.log_prob(self.z))
+        self.at_origin = self.normalised(origin.log_prob(self.z))
 
     def normalised(self, log_density: Array) -> Array:
         """Log weights that make the draws stand for a density with these values."""
@@ -131,16 +149,16 @@ class FixedDraws:
 
     def surface(self, of_weights: Callable[[Array], tuple[float, Array]]) -> Surface:
         """The surface of a function of q's log weights, as far out as the draws can be trusted."""
-        most_concentration = np.exp(2 * self.at_anchor).sum() / _TRUSTED_SHARE
+        most_concentration = np.exp(2 * self.at_origin).sum() / _TRUSTED_SHARE
 
         def surface(x: Array) -> tuple[float, Array]:
-            if not self.chart.covers(x):
+            if not self.parameterisation.covers(x):
                 return -np.inf, x
-            log_q = self.normalised(self.chart.density(x).log_prob(self.z))
+            log_q = self.normalised(self.parameterisation.density(x).log_prob(self.z))
             if np.exp(2 * log_q).sum() > most_concentration:
                 return -np.inf, x
             value, weights = of_weights(log_q)
-            return value, self.chart.score(x, self.z, weights)
+            return value, self.parameterisation.score(x, self.z, weights)
 
         return surface
 
@@ -157,9 +175,19 @@ class Score(Gradient):
         return False
 
     def surface(
-        self, model: BaseModel, objective: Objective, chart: Chart, guess: Density, n: int, rng: np.random.Generator
+        self,
+        model: BaseModel,
+        objective: Objective,
+        parameterisation: Parameterisation,
+        guess: Density,
+        n: int,
+        rng: np.random.Generator,
     ) -> Surface:
-        others = (chart.density(np.zeros(chart.size)), guess) if objective.covering else ()
-        draws = FixedDraws(chart, n, rng, tuple(map(heavy_tailed, others)))
+        others = (parameterisation.density(np.zeros(parameterisation.size)), guess) if objective.covering else ()
+        draws = FixedDraws(parameterisation, n, rng, tuple(other.heavy_tailed() for other in others))
         log_p = draws.normalised(log_densities(model, draws.z))
         return draws.surface(lambda log_q: objective.of_weights(log_p, log_q))
+
+
+def heavy_tailed(density: Density) -> Density:
+    return density.heavy_tailed()

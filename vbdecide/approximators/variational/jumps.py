@@ -3,7 +3,6 @@
 import numpy as np
 
 from vbdecide.distributions.densities import Density
-from vbdecide.distributions.low_rank import as_gaussian
 from vbdecide.models.base import BaseModel
 
 _LINES = 4
@@ -17,7 +16,7 @@ def has_jumps(model: BaseModel, q: Density, rng: np.random.Generator) -> bool:
 
     Under magnification a third difference fades where the density is smooth or only kinked, and stays at a jump.
     """
-    gaussian = as_gaussian(q)
+    gaussian = q.as_gaussian()
     directions = rng.standard_normal((_LINES, q.dim))
     directions *= max(3, np.sqrt(q.dim)) / np.linalg.norm(directions, axis=1, keepdims=True)
     offsets = 0.5 * rng.standard_normal((_LINES, q.dim))

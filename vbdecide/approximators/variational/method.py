@@ -20,7 +20,7 @@ from vbdecide.approximators.variational.gradients import Gradient, Minibatch, Pa
 from vbdecide.approximators.variational.jumps import has_jumps
 from vbdecide.approximators.variational.objectives import Objective, ReverseKL
 from vbdecide.approximators.variational.propriety import check_proper
-from vbdecide.approximators.variational.rounds import VariationalProblem, optimise, posterior_basis
+from vbdecide.approximators.variational.sample_average import VariationalProblem, optimise, posterior_basis
 from vbdecide.core.errors import InputError, check_positive, unknown
 from vbdecide.distributions.densities import Density
 from vbdecide.models.base import BaseModel
@@ -51,7 +51,7 @@ class Variational(Method):
         ``"pathwise"``, ``"score"``, ``"minibatch"`` or ``Minibatch(size)``. ``"auto"`` is pathwise unless the
         density is declared or found to have jumps, or the objective averages over the posterior.
     start
-        Named constrained values, draws, an earlier fit, or a density on the unconstrained scale. The fit climbs
+        Named constrained values, draws, an earlier fit, or a density on the unconstrained scale. The fit moves
         from there to the nearest optimum. By default it starts from the mode.
     tolerance
         The Monte Carlo error to allow in each mean (in posterior sds) and log sd.
@@ -111,8 +111,8 @@ class Variational(Method):
         family = problem.family.unsplit(guess)
         direct = family is problem.family and isinstance(problem.objective, ReverseKL)
         if self.start is None and problem.gradient.moves_draws and not direct:
-            # Reverse KL can travel any distance on few draws, and its optimum is near those of the other bounds.
-            # A mixture's spare component would lose all its weight on such a journey, so it joins afterwards.
+            # Reverse KL converges from any distance on few draws, and its optimum is near those of the other bounds.
+            # A mixture's spare component would lose all its weight on the way, so it joins afterwards.
             rough = replace(problem, family=family, objective=ReverseKL(), tolerance=starts.PILOT_TOLERANCE)
             guess, least_draws = optimise(rough, guess, start.basis, rng)[0], 16 * problem.model.dim
         density, convergence = optimise(problem, guess, start.basis, rng, least_draws)

@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from vbdecide.approximators.variational.parameterisations import Chart
+from vbdecide.approximators.variational.parameterisations import Parameterisation
 from vbdecide.core.types import Array
 from vbdecide.distributions.densities import Gaussian, Mixture
-from vbdecide.distributions.normal_noise import matched_normals
+from vbdecide.distributions.noise import matched_normals
 from vbdecide.models.base import BaseModel
-from vbdecide.numerics.chunked import log_densities
+from vbdecide.numerics.chunked import log_ratios_at
 
 
 def halves(model: BaseModel, q: Mixture, whole: Gaussian, rng: np.random.Generator) -> tuple[Gaussian, Gaussian]:
@@ -20,7 +20,7 @@ def halves(model: BaseModel, q: Mixture, whole: Gaussian, rng: np.random.Generat
     """
     noise = matched_normals(max(2048, 16 * model.dim), model.dim, rng)
     z, scores = whole.push(noise), np.hstack([noise, (noise**2 - 1) / np.sqrt(2)])
-    ratios = log_densities(model, z) - q.log_prob(z)
+    ratios = log_ratios_at(model, q, z)
     ratios = np.nan_to_num(np.maximum(ratios - np.median(ratios), -10), nan=-10, posinf=10)
     ratios -= ratios.mean()
     ratios -= scores @ np.linalg.lstsq(scores, ratios)[0]
@@ -33,10 +33,10 @@ def halves(model: BaseModel, q: Mixture, whole: Gaussian, rng: np.random.Generat
     return first, second
 
 
-class MixtureChart(Chart):
+class MixtureParameterisation(Parameterisation):
     """Every component gets the same number of draws, so the weights have an exact gradient."""
 
-    def __init__(self, weights: Array, parts: list[Chart]) -> None:
+    def __init__(self, weights: Array, parts: list[Parameterisation]) -> None:
         self.logits, self.parts, self.strata = np.log(np.maximum(weights, 1e-12)), parts, len(parts)
         # The curvature in a component's coordinates is in proportion to its weight.
         unit = np.maximum(weights, 0.02) ** -0.5
@@ -44,7 +44,7 @@ class MixtureChart(Chart):
         self.ends = np.cumsum([part.size for part in parts])
         self.size = len(self.units)
 
-    def _split(self, x: Array) -> list[tuple[Chart, Array]]:
+    def _split(self, x: Array) -> list[tuple[Parameterisation, Array]]:
         return list(zip(self.parts, np.split(x * self.units, self.ends)[:-1], strict=True))
 
     def log_shares(self, x: Array) -> Array:

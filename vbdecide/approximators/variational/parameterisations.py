@@ -4,16 +4,18 @@ Zero is the member itself, and the coordinates are scaled so that the KL diverge
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from scipy import linalg, special
+from scipy import special
 
 from vbdecide.core.types import Array
-from vbdecide.distributions.densities import Density, Gaussian, MultivariateT
-from vbdecide.distributions.low_rank import IndependentT, LowRankGaussian, as_gaussian
-from vbdecide.distributions.normal_noise import balanced, matched_normals
-from vbdecide.distributions.scale_matrix import along, pulled_back
+from vbdecide.distributions.densities import Density, Gaussian, IndependentT, MultivariateT
+from vbdecide.distributions.low_rank import LowRankGaussian
+from vbdecide.distributions.noise import balanced, matched_normals
+from vbdecide.distributions.scale_matrix import along, inverse, pulled_back, pushed_forward
+from vbdecide.numerics.differences import central_difference
 
 # The KL divergence has curvature 2 in a log sd.
 _LOG_UNIT = 0.5**0.5
@@ -26,7 +28,7 @@ def _growth(x: Array) -> Array:
     return np.exp(_LOG_UNIT * x)
 
 
-class Chart(ABC):
+class Parameterisation(ABC):
     """Coordinates ``x`` of length ``size``. Draws come in ``strata`` equal runs, one for each mixture component."""
 
     size: int
@@ -69,22 +71,22 @@ class Chart(ABC):
         return self.pull_back(x, noise, (gradients - self.slopes(x, z)) * weights[:, None]) - self.score(x, z, weights)
 
 
-class GaussianChart(Chart):
+class GaussianParameterisation(Parameterisation):
     """The mean moves along ``basis``, and the scale is multiplied by a triangle that is free where ``free`` is."""
 
-    def __init__(self, anchor: Gaussian, basis: Array, free: tuple[Array, ...] | None = None) -> None:
-        self.anchor, self.basis, self.dim = anchor, basis, anchor.dim
-        self.free = free or np.tril_indices(self.dim if anchor.scale.ndim == 2 else 0, -1)
+    def __init__(self, origin: Gaussian, basis: Array, free: tuple[Array, ...] | None = None) -> None:
+        self.origin, self.basis, self.dim = origin, basis, origin.dim
+        self.free = free or np.tril_indices(self.dim if origin.scale.ndim == 2 else 0, -1)
         self.size = 2 * self.dim + len(self.free[0])
 
     def density(self, x: Array) -> Gaussian:
         shift, log_scale, off_diagonal = np.split(x, [self.dim, 2 * self.dim])
-        mean = self.anchor.mean + along(self.basis, shift)
-        if self.anchor.scale.ndim == 1:
-            return Gaussian(mean, self.anchor.scale * _growth(log_scale))
+        mean = self.origin.mean + along(self.basis, shift)
+        if self.origin.scale.ndim == 1:
+            return Gaussian(mean, self.origin.scale * _growth(log_scale))
         triangle = np.diag(_growth(log_scale))
         triangle[self.free] = off_diagonal
-        return Gaussian(mean, self.anchor.scale @ triangle)
+        return Gaussian(mean, self.origin.scale @ triangle)
 
     def covers(self, x: Array) -> bool:
         return bool(np.abs(x[self.dim : 2 * self.dim]).max() < _MOST_LOG_CHANGE)
@@ -93,21 +95,18 @@ class GaussianChart(Chart):
         return matched_normals(n, self.dim, rng)
 
     def pull_back(self, x: Array, noise: Array, slopes: Array, log_det: float = 0.0) -> Array:
-        """As :meth:`Chart.pull_back`, plus the gradient of ``log_det`` times the scale's log determinant."""
-        if self.anchor.scale.ndim == 1:
-            diagonal, off_diagonal = np.einsum("ij,ij->j", slopes, noise) * self.anchor.scale, np.empty(0)
+        """As :meth:`Parameterisation.pull_back`, plus the gradient of ``log_det`` times the scale's log determinant."""
+        if self.origin.scale.ndim == 1:
+            diagonal, off_diagonal = np.einsum("ij,ij->j", slopes, noise) * self.origin.scale, np.empty(0)
         else:
-            triangle = self.anchor.scale.T @ (slopes.T @ noise)
+            triangle = self.origin.scale.T @ (slopes.T @ noise)
             diagonal, off_diagonal = np.diag(triangle), triangle[self.free]
         log_scale = _LOG_UNIT * (diagonal * _growth(x[self.dim : 2 * self.dim]) + log_det)
         return np.concatenate([pulled_back(self.basis, slopes.sum(axis=0)), log_scale, off_diagonal])
 
     def unwhitened(self, x: Array, slopes: Array) -> Array:
         """Gradients in ``z`` from gradients in the standardised draws."""
-        scale = self.density(x).scale
-        if scale.ndim == 1:
-            return slopes / scale
-        return np.asarray(linalg.solve_triangular(scale, slopes.T, lower=True, trans="T", check_finite=False).T)
+        return pushed_forward(self.density(x).scale, slopes)
 
     def slopes(self, x: Array, z: Array) -> Array:
         return self.unwhitened(x, -self.density(x).whiten(z))
@@ -121,26 +120,26 @@ class GaussianChart(Chart):
         return self.pull_back(x, noise, gradients * weights[:, None], weights.sum())
 
 
-class StudentChart(Chart):
-    """A Gaussian chart for the location and scale, then one coordinate for the degrees of freedom if ``learn``."""
+class StudentParameterisation(Parameterisation):
+    """Location and scale as for a Gaussian, then one coordinate for the degrees of freedom if ``learn``."""
 
     _DIFFERENCE = 1e-4
 
-    def __init__(self, anchor: MultivariateT | IndependentT, basis: Array, learn: bool) -> None:
-        self.anchor, self.learn, self.independent = anchor, learn, isinstance(anchor, IndependentT)
-        self.inner = GaussianChart(Gaussian(anchor.mean, anchor.scale), basis)
+    def __init__(self, origin: MultivariateT | IndependentT, basis: Array, learn: bool) -> None:
+        self.origin, self.learn, self.independent = origin, learn, isinstance(origin, IndependentT)
+        self.inner = GaussianParameterisation(Gaussian(origin.mean, origin.scale), basis)
         self.size = self.inner.size + 1
 
     def _df(self, x: Array) -> float:
         if not self.learn:
-            return self.anchor.df
+            return self.origin.df
         low, high = np.log(DF_RANGE)
-        position = np.clip((np.log(self.anchor.df) - low) / (high - low), 0.01, 0.99)
+        position = np.clip((np.log(self.origin.df) - low) / (high - low), 0.01, 0.99)
         return float(np.exp(low + (high - low) * special.expit(special.logit(position) + x[-1])))
 
     def density(self, x: Array) -> Density:
         inner = self.inner.density(x[:-1])
-        return type(self.anchor)(inner.mean, inner.scale, self._df(x))
+        return type(self.origin)(inner.mean, inner.scale, self._df(x))
 
     def covers(self, x: Array) -> bool:
         return self.inner.covers(x[:-1])
@@ -152,10 +151,10 @@ class StudentChart(Chart):
         ranks = np.tile(sizes[: n // 2].argsort(axis=0).argsort(axis=0), (2, 1))
         if self.independent:
             return np.sign(normal), ranks
-        return balanced(normal / sizes, self._lengths(max(self.anchor.df, 8), n // 2)[ranks]), ranks
+        return balanced(normal / sizes, self._lengths(max(self.origin.df, 8), n // 2)[ranks]), ranks
 
     def _lengths(self, df: float, count: int) -> Array:
-        dim = 1 if self.independent else self.anchor.dim
+        dim = 1 if self.independent else self.origin.dim
         return np.asarray(np.sqrt(dim * special.fdtri(dim, df, (np.arange(count) + 0.5) / count)))
 
     def _standard(self, x: Array, noise: tuple[Array, Array]) -> Array:
@@ -165,11 +164,10 @@ class StudentChart(Chart):
     def draw(self, x: Array, noise: tuple[Array, Array]) -> Array:
         return self.inner.draw(x[:-1], self._standard(x, noise))
 
-    def _by_df(self, x: Array, function: Any) -> float:
+    def _by_df(self, x: Array, function: Callable[[Array], Array]) -> float:
         if not self.learn:
             return 0.0
-        step = np.append(np.zeros(self.inner.size), self._DIFFERENCE)
-        return float(np.sum(function(x + step) - function(x - step))) / (2 * self._DIFFERENCE)
+        return float(central_difference(lambda last: function(np.append(x[:-1], last)), x[-1], self._DIFFERENCE).sum())
 
     def pull_back(self, x: Array, noise: tuple[Array, Array], slopes: Array) -> Array:
         standard = pulled_back(self.inner.density(x[:-1]).scale, slopes)
@@ -187,26 +185,26 @@ class StudentChart(Chart):
         return np.append(inner, self._by_df(x, lambda moved: weights * self.density(moved).log_prob(z)))
 
 
-class LowRankChart(Chart):
+class LowRankParameterisation(Parameterisation):
     """The mean and each factor move along ``basis``; the diagonal moves on the log scale."""
 
-    def __init__(self, anchor: LowRankGaussian, basis: Array) -> None:
-        self.anchor, self.basis, self.dim = anchor, basis, anchor.dim
-        self.size = self.dim * (2 + anchor.factor.shape[1])
+    def __init__(self, origin: LowRankGaussian, basis: Array) -> None:
+        self.origin, self.basis, self.dim = origin, basis, origin.dim
+        self.size = self.dim * (2 + origin.factor.shape[1])
 
     def density(self, x: Array) -> LowRankGaussian:
         rows = x.reshape(-1, self.dim)
         return LowRankGaussian(
-            self.anchor.mean + along(self.basis, rows[0]),
-            self.anchor.diagonal * _growth(rows[1]),
-            self.anchor.factor + along(self.basis, rows[2:]).T,
+            self.origin.mean + along(self.basis, rows[0]),
+            self.origin.diagonal * _growth(rows[1]),
+            self.origin.factor + along(self.basis, rows[2:]).T,
         )
 
     def covers(self, x: Array) -> bool:
         return bool(np.abs(x[self.dim : 2 * self.dim]).max() < _MOST_LOG_CHANGE)
 
     def noise(self, n: int, rng: np.random.Generator) -> Array:
-        return matched_normals(n, self.dim + self.anchor.factor.shape[1], rng)
+        return matched_normals(n, self.dim + self.origin.factor.shape[1], rng)
 
     def _packed(self, mean: Array, log_diagonal: Array, factors: Array) -> Array:
         parts = pulled_back(self.basis, mean), _LOG_UNIT * log_diagonal, pulled_back(self.basis, factors).ravel()
@@ -228,7 +226,7 @@ class LowRankChart(Chart):
         return self._packed(weights @ solved, log_diagonal, factors)
 
 
-class SmallLowRankChart(LowRankChart):
+class SmallLowRankParameterisation(LowRankParameterisation):
     """Draws go through the Cholesky factor, so factors that give one covariance also give the same draws.
 
     With noise of their own, spare factors turn to fit the draws, and settling then takes many times as many.
@@ -238,16 +236,19 @@ class SmallLowRankChart(LowRankChart):
         return matched_normals(n, self.dim, rng)
 
     def draw(self, x: Array, noise: Array) -> Array:
-        return as_gaussian(self.density(x)).push(noise)
+        return self.density(x).as_gaussian().push(noise)
 
     def pathwise(self, x: Array, noise: Array, z: Array, gradients: Array, weights: Array, by_share: Array) -> Array:
         return self.pull_back(x, noise, gradients * weights[:, None], weights.sum())
 
     def pull_back(self, x: Array, noise: Array, slopes: Array, log_det: float = 0.0) -> Array:
         q = self.density(x)
-        scale = as_gaussian(q).scale
+        scale = q.as_gaussian().scale
         inner = np.tril(scale.T @ (slopes.T @ noise)) + log_det * np.eye(self.dim)
-        inverse = linalg.lapack.dtrtri(scale, lower=True)[0]
+        whitening = inverse(scale)
         # Twice the gradient in the covariance, by the derivative of a Cholesky factor.
-        by_cov = inverse.T @ (inner + np.tril(inner, -1).T) @ inverse
+        by_cov = whitening.T @ (inner + np.tril(inner, -1).T) @ whitening
         return self._packed(slopes.sum(axis=0), np.diag(by_cov) * q.diagonal**2, q.factor.T @ by_cov)
+
+
+Chart = Parameterisation

@@ -5,7 +5,6 @@ import numpy as np
 from vbdecide.core.errors import FitError
 from vbdecide.core.types import Array
 from vbdecide.distributions.densities import Density, Gaussian
-from vbdecide.distributions.low_rank import as_gaussian
 from vbdecide.models.base import BaseModel
 
 _FAR = 1e5
@@ -33,7 +32,7 @@ def check_proper(model: BaseModel, q: Density, basis: Array, rng: np.random.Gene
     """
     if basis.ndim == 1:
         return
-    gaussian = as_gaussian(q)
+    gaussian = q.as_gaussian()
     relative = basis / gaussian.sd[:, None]
     direction = relative[:, np.argmax(np.linalg.norm(relative, axis=0))]
     for _ in range(3):
@@ -44,22 +43,22 @@ def check_proper(model: BaseModel, q: Density, basis: Array, rng: np.random.Gene
 
 def check_escape(model: BaseModel, old: Density, new: Density, rng: np.random.Generator) -> None:
     """Raise if a fit that has just moved or widened a long way could go on without end."""
-    before, after = as_gaussian(old), as_gaussian(new)
+    before, after = old.as_gaussian(), new.as_gaussian()
     shift = (after.mean - before.mean) / after.sd
     suspects = {int(np.argmax(sign)) for sign in (after.sd / before.sd, np.abs(shift))}
     axes = np.vstack([np.eye(1, model.dim, suspect) for suspect in suspects])
     directions = [*axes, *-axes, *([shift / np.abs(shift).max()] if shift.any() else [])]
-    # A fit that is merely far from home gains for a while too, hence the far longer ladder.
-    # From a very wide fit even the first rung overflows, so the narrower one is tried as well.
+    # A fit that is merely far from the mode gains for a while too, hence the far longer distances.
+    # From a very wide fit even the first distance overflows, so the narrower one is tried as well.
     for q in (after, before):
         _refuse_if_flat(model, q, np.array(directions), _FAR**4, rng)
 
 
 @np.errstate(invalid="ignore")
 def _refuse_if_flat(model: BaseModel, q: Gaussian, directions: Array, far: float, rng: np.random.Generator) -> None:
-    """Raise if, outside the fit's bulk, the density never falls on a ladder of distances up to ``far`` sds.
+    """Raise if, outside the fit's bulk, the density never falls at a series of distances up to ``far`` sds.
 
-    One long leap would not do: a proper density can overflow to plus infinity there.
+    One long step would not do: a proper density can overflow to plus infinity there.
     """
     z = q.sample(2, rng)
     z = np.vstack([z, 2 * q.mean - z])

@@ -7,11 +7,11 @@ import numpy as np
 from vbdecide.approximators.approximation import Approximation, DensityApproximation, announced, model_and_density
 from vbdecide.approximators.variational import families
 from vbdecide.approximators.variational.method import Variational
-from vbdecide.approximators.variational.rounds import optimise
+from vbdecide.approximators.variational.sample_average import optimise
 from vbdecide.core.errors import InputError
 from vbdecide.core.types import Seed
-from vbdecide.distributions.densities import Density, Gaussian, Mixture, MultivariateT
-from vbdecide.distributions.low_rank import IndependentT, LowRankGaussian
+from vbdecide.distributions.densities import Density, Gaussian, IndependentT, Mixture, MultivariateT
+from vbdecide.distributions.low_rank import LowRankGaussian
 
 _TOLERANCE = 0.002
 

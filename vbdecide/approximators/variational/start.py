@@ -1,4 +1,4 @@
-"""Where a fit starts: a rough picture of the posterior, found or given."""
+"""Where a fit starts: a rough approximation of the posterior, found or given."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -7,12 +7,11 @@ import numpy as np
 from scipy import optimize, special
 
 from vbdecide.approximators.approximation import Approximation, unconstrained
-from vbdecide.approximators.corrections.importance import log_ratios
 from vbdecide.approximators.variational.families import MeanField
 from vbdecide.approximators.variational.gradients import Pathwise
 from vbdecide.approximators.variational.objectives import ReverseKL
 from vbdecide.approximators.variational.propriety import check_proper
-from vbdecide.approximators.variational.rounds import VariationalProblem, optimise, posterior_basis
+from vbdecide.approximators.variational.sample_average import VariationalProblem, optimise, posterior_basis
 from vbdecide.core.draws import Draws
 from vbdecide.core.errors import InputError, unknown
 from vbdecide.core.types import Array
@@ -20,6 +19,7 @@ from vbdecide.distributions.densities import Density, Gaussian, Mixture
 from vbdecide.distributions.scale_matrix import along
 from vbdecide.models.base import BaseModel
 from vbdecide.numerics import curvature as geometry
+from vbdecide.numerics.chunked import log_ratios
 from vbdecide.numerics.mode import Mode, find_mode, finite_start
 
 _MOST_MODES = 8
