@@ -74,8 +74,33 @@ def recommend(
     """Try approximations from cheap to dear, and give the first that is safe for this decision.
 
     A candidate that looks safe is judged again on a new reference, so that luck with the draws which
-    chose it cannot pass it. ``methods`` replaces the list of what to try, and ``max_seconds`` limits
-    the time spent on references.
+    chose it cannot pass it.
+
+    Parameters
+    ----------
+    model
+        A :class:`vbdecide.Model`, a built-in model or another library's.
+    decision
+        What will be decided with the fit.
+    methods
+        What to try, in order, each as :func:`vbdecide.fit` takes it. By default: mean-field, linear response,
+        low-rank (above 50 parameters), full-rank, Student t, a mixture, and importance weighting.
+    max_seconds
+        The time for drawing references.
+    rng
+        A seed or generator.
+
+    Returns
+    -------
+    Recommendation
+        It unpacks into the approximation (None if none was safe), its report, and what was tried.
+
+    Examples
+    --------
+    >>> import vbdecide as vb
+    >>> model = vb.models.gaussian([0, 0], [[1, 0.9], [0.9, 1]])
+    >>> vb.recommend(model, vb.Decision(vb.losses.Quantile(0.95), of="theta[0]"), rng=0).approximation.method
+    'linear_response'
     """
     model, generator, budget = as_model(model), np.random.default_rng(rng), ComputeBudget.after(max_seconds)
     decision = bind(decision, model)

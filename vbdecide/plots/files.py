@@ -31,7 +31,17 @@ def render(figure: Figure, kind: str, dpi: float = 200) -> bytes:
 
 
 def save(figure: Figure, path: str | os.PathLike[str], *, dpi: float = 200) -> None:
-    """Write a figure as ``.png``, ``.pdf`` (vector, with TrueType fonts embedded) or ``.svg``, by its suffix."""
+    """Write a figure as ``.png``, ``.pdf`` (vector, with TrueType fonts embedded) or ``.svg``, by its suffix.
+
+    Parameters
+    ----------
+    figure
+        Any matplotlib figure.
+    path
+        The file, which is replaced only once it is whole.
+    dpi
+        The resolution of a PNG, in dots per inch.
+    """
     expect(figure, Figure)
     kind = Path(path).suffix.lower().removeprefix(".")
     if kind not in _UNDATED:

@@ -48,6 +48,8 @@ def contours(
         A :class:`vbdecide.Reference` or draws.
     x, y
         Expressions. With a decision, each must be one element, such as ``"theta[0]"``.
+    axes
+        One matplotlib axes to draw in; by default a new figure.
     decision
         If its action is a guess at the quantity, a thin line for each posterior shows where the quantity equals
         that posterior's action. Otherwise one line shows where the reference's action stops being the best in
@@ -56,6 +58,10 @@ def contours(
         Names for the two axes, with units.
     rng
         For drawing from fits; fixed by default, so that a figure is the same each time.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
     """
     generator = np.random.default_rng(rng)
     several = isinstance(approximations, dict) and not any(
@@ -166,6 +172,6 @@ def _quantity_on(grid: Any, decision: Decision, truth: Draws, readers: list[Deci
         matrix[:, same] = values.reshape(-1, 1)
     if not np.ptp(matrix, axis=0).any():
         raise InputError(f"{decision.quantity_name} reads neither axis, so it has no boundary there; choose others.")
-    stand_in = View(truth, (view.used, matrix))
+    on_grid = View(truth, (view.used, matrix))
     with np.errstate(all="ignore"):
-        return decision.quantity(stand_in) if decision.of is None else np.asarray(decision.of(stand_in), dtype=float)
+        return decision.quantity(on_grid) if decision.of is None else np.asarray(decision.of(on_grid), dtype=float)

@@ -32,7 +32,18 @@ _MARKDOWN = re.compile(r"[\\`*_\[\]<>|~&$]")
 
 
 def to_latex(result: Any) -> str:
-    """A ``tabular`` with the rules of the booktabs package, from a report, comparison, error budget or DataFrame."""
+    """A ``tabular`` with the rules of the booktabs package.
+
+    Parameters
+    ----------
+    result
+        A report, comparison, error budget or DataFrame.
+
+    Returns
+    -------
+    str
+        The table's source.
+    """
     header, *rows = (" & ".join(map(_latex, row)) + r" \\" for row in _rows(result))
     opening = rf"\begin{{tabular}}{{{'l' * (header.count(' & ') + 1)}}}"
     return "\n".join([opening, r"\toprule", header, r"\midrule", *rows, r"\bottomrule", r"\end{tabular}", ""])
@@ -48,7 +59,18 @@ def _latex(cell: str) -> str:
 
 
 def to_markdown(result: Any) -> str:
-    """A pipe table, from a report, comparison, error budget or DataFrame."""
+    """A pipe table.
+
+    Parameters
+    ----------
+    result
+        A report, comparison, error budget or DataFrame.
+
+    Returns
+    -------
+    str
+        The table's source.
+    """
     header, *rows = ([_MARKDOWN.sub(r"\\\g<0>", cell) for cell in row] for row in _rows(result))
     return "".join(f"| {' | '.join(row)} |\n" for row in (header, ["---"] * len(header), *rows))
 

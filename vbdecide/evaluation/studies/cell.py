@@ -23,7 +23,14 @@ from vbdecide.interop.objects import as_model
 from vbdecide.references.ladder import build_reference
 from vbdecide.references.reference import Reference
 
-Outcome = tuple[str, str | None, str | None]
+
+@dataclass(frozen=True)
+class Outcome:
+    """A cell's key, with its report as JSON or else the error that it raised."""
+
+    key: str
+    report: str | None = None
+    error: str | None = None
 
 
 @dataclass(frozen=True)
@@ -87,7 +94,7 @@ def _fit(model: Packed, approximator: Packed, reference: str, seed: int) -> Any:
 
 
 def compute(cell: Cell) -> Outcome:
-    """The cell's key, then its report as JSON or else its error."""
+    """Fit and evaluate one cell. An error is kept for the table, so that the other cells go on."""
     try:
         with one_thread(), warnings.catch_warnings():
             warnings.simplefilter("ignore", ConvergenceWarning)
@@ -95,8 +102,8 @@ def compute(cell: Cell) -> Outcome:
             reference = _reference(cell.model, cell.reference, cell.seed)
             report = evaluate(approx, cell.decision.open(), reference, rng=stream(cell.seed, "report"))
     except Exception as error:
-        return cell.key, None, describe(error)
-    return cell.key, report.to_json(), None
+        return Outcome(cell.key, error=describe(error))
+    return Outcome(cell.key, report.to_json())
 
 
 def stored(folder: Path | None, key: str) -> Report | None:
@@ -108,17 +115,16 @@ def stored(folder: Path | None, key: str) -> Report | None:
 
 def store_outcome(folder: Path | None, outcome: Outcome) -> Outcome:
     """Keep the outcome's report, if it has one and there is a folder."""
-    key, text, _ = outcome
-    if folder and text:
-        with replacing(folder / f"{key}.json") as temporary:
-            temporary.write_text(text)
+    if folder and outcome.report:
+        with replacing(folder / f"{outcome.key}.json") as temporary:
+            temporary.write_text(outcome.report)
     return outcome
 
 
 def compute_and_store(cell: Cell, folder: Path | None) -> Outcome:
     """:func:`compute`, stored at once, so that a worker which dies later in its batch loses nothing."""
     if report := stored(folder, cell.key):
-        return cell.key, report.to_json(), None
+        return Outcome(cell.key, report.to_json())
     return store_outcome(folder, compute(cell))
 
 

@@ -67,28 +67,38 @@ def study(
     -------
     pandas.DataFrame
         A cell that raised has its message in ``error`` and no verdict, and is tried again by the next call.
+
+    Examples
+    --------
+    >>> import vbdecide as vb
+    >>> model = vb.models.gaussian([0, 0], [[1, 0.9], [0.9, 1]])
+    >>> limit = vb.Decision(vb.losses.Quantile(0.95), of="theta[0]")
+    >>> vb.study({"correlated": model}, ["meanfield", "fullrank"], limit).verdict.tolist()
+    ['affected', 'safe']
     """
     import pandas as pd
 
-    cells = _plan(datasets, approximators, decisions, seeds, reference)
+    cells, unmade = _plan(datasets, approximators, decisions, seeds, reference)
     folder = None if store is None else _folder(store)
-    wanted = {cell.key: cell for cell in cells.values() if isinstance(cell, Cell)}
+    wanted = {cell.key: cell for cell in cells.values() if cell}
     rows = {key: _row(report) for key in wanted if (report := stored(folder, key))}
     pending = [cell for key, cell in wanted.items() if key not in rows]
     outcomes = _on_cluster(pending, client, folder) if client is not None else _on_this_machine(pending, n_jobs, folder)
     with progress("study", len(pending), "cell") as bar, closing(outcomes):  # type: ignore[type-var]
-        for key, text, error in outcomes:
-            rows[key] = {"error": error} if text is None else _row(Report.from_json(text))
+        for outcome in outcomes:
+            rows[outcome.key] = _row(Report.from_json(outcome.report)) if outcome.report else {"error": outcome.error}
             bar.update()
     frame = pd.DataFrame(
-        dict(zip(_AXES, place, strict=True)) | (rows[cell.key] if isinstance(cell, Cell) else {"error": cell})
+        dict(zip(_AXES, place, strict=True)) | (rows[cell.key] if cell else {"error": unmade[place[0], place[3]]})
         for place, cell in cells.items()
     )
     return frame.reindex(columns=[*dict.fromkeys([*_AXES, "verdict", "regret", *frame.columns.drop("error")]), "error"])
 
 
-def _plan(datasets: Any, approximators: Any, decisions: Any, seeds: Any, reference: str) -> dict[Any, Cell | str]:
-    """Each place in the table, with its cell or with the error that making its model raised."""
+def _plan(
+    datasets: Any, approximators: Any, decisions: Any, seeds: Any, reference: str
+) -> tuple[dict[Any, Cell | None], dict[Any, str]]:
+    """The cell at each place in the table, and the error of each data set and seed whose model could not be made."""
     if not isinstance(datasets, Mapping):
         raise InputError("datasets must map names to models, such as {'small': model}.")
     if reference not in METHODS:
@@ -107,20 +117,21 @@ def _plan(datasets: Any, approximators: Any, decisions: Any, seeds: Any, referen
     questions = {name: Packed.of(name, decision) for name, decision in named_decisions(decisions).items()}
     if not 0 < (count := len(datasets) * len(methods) * len(questions) * len(seeds)) <= MOST_CELLS:
         raise InputError(f"The study has {count:,} cells; give it between 1 and {MOST_CELLS:,}.")
-    cells: dict[Any, Cell | str] = {}
+    cells: dict[Any, Cell | None] = {}
+    unmade = {}
     for name, source in datasets.items():
         fixed = None if callable(source) else Packed.of(name, source)
         for seed in seeds:
             try:
-                model: Packed | str = fixed or Packed.of(name, source(stream(seed, "data")))
+                model: Packed | None = fixed or Packed.of(name, source(stream(seed, "data")))
             except Exception as error:
-                model = describe(error)
+                model, unmade[name, seed] = None, describe(error)
             cells |= {
-                (name, m, d, seed): model if isinstance(model, str) else Cell(model, method, question, reference, seed)
+                (name, m, d, seed): Cell(model, method, question, reference, seed) if model else None
                 for m, method in methods.items()
                 for d, question in questions.items()
             }
-    return cells
+    return cells, unmade
 
 
 def _folder(store: str | os.PathLike[str]) -> Path:
@@ -151,11 +162,12 @@ def _on_this_machine(cells: list[Cell], n_jobs: int, folder: Path | None) -> Ite
             parallel = Parallel(n_jobs, return_as="generator_unordered", batch_size=together)
             try:
                 for outcome in parallel(delayed(compute_and_store)(cell, folder) for cell in batch):
-                    del pending[outcome[0]]
+                    del pending[outcome.key]
                     yield outcome
             except TerminatedWorkerError:
                 if alone:
-                    yield pending.pop(batch[0].key).key, None, "The worker died; it may have run out of memory."
+                    del pending[batch[0].key]
+                    yield Outcome(batch[0].key, error="The worker died; it may have run out of memory.")
                 else:
                     alone = 1 + 2 * workers * together
             alone = max(alone - 1, 0)
@@ -171,7 +183,7 @@ def _on_cluster(cells: list[Cell], client: Any, folder: Path | None) -> Iterator
             try:
                 outcome = future.result()
             except Exception as error:
-                outcome = key, None, describe(error)
+                outcome = Outcome(key, error=describe(error))
             # A cluster's workers need not see this folder.
             yield store_outcome(folder, outcome)
     finally:
