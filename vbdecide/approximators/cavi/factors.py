@@ -1,5 +1,6 @@
 """The densities that exact coordinate ascent arrives at."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -13,7 +14,10 @@ from vbdecide.distributions.normal_wishart import DirichletNormalWishart
 from vbdecide.distributions.uniform_noise import uniforms
 from vbdecide.models.mixtures.clustering import BayesianMixture
 from vbdecide.models.priors import ScalePrior
-from vbdecide.numerics.quadrature import ScaleGrid, tabulate
+from vbdecide.numerics.quadrature import Declined, Tabulated, tabulate_log_scales
+
+# The ascent compares ELBOs that differ by a millionth, so the normaliser must be better than that.
+_TOLERANCE = 1e-5
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,16 +40,16 @@ class ScaleFactor:
         return self.prior.of_log(log_scale)[0] - self.count * log_scale - misfit / 2
 
     @cached_property
-    def grid(self) -> ScaleGrid:
+    def grid(self) -> Tabulated:
         """The factor on a grid, with its log normaliser."""
-        grid = tabulate(lambda points: self.log_kernel(points[:, 0]), np.array([self.guess]))
-        if grid is None:
-            raise FitError("The factor of a scale cannot be normalised; give that scale a proper prior.")
-        return grid
+        try:
+            return tabulate_log_scales(lambda rows: self.log_kernel(rows[:, 0]), np.array([self.guess]), _TOLERANCE)
+        except Declined:
+            raise FitError("The factor of a scale cannot be normalised; give that scale a proper prior.") from None
 
-    def expectation(self, values: Array) -> float:
-        """The mean of ``values`` taken at the nodes of the grid."""
-        return float(self.grid.masses @ values)
+    def expectation(self, function: Callable[[Array], Array]) -> float:
+        """The mean of a function of the scale itself."""
+        return self.grid.expectation(lambda rows: function(np.exp(rows[:, 0])))
 
 
 @dataclass(frozen=True, eq=False)

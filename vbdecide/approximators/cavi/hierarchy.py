@@ -63,7 +63,7 @@ def _centred_sweep(model: NormalHierarchy, moments: Array) -> Sweep:
     squares = effects @ effects + variance[1:].sum() + groups * variance[0]
     scale = ScaleFactor(model.tau_prior, moments[0], count=groups, squares=squares)
     misfit = model.precision @ ((model.y - mu - effects) ** 2 + variance[1:])
-    after = np.array([-np.log(scale.expectation(np.exp(-2 * scale.grid.nodes()))) / 2])
+    after = np.array([-np.log(scale.expectation(lambda s: s**-2)) / 2])
     return *_finish(model, np.r_[mu, mu + effects], variance, misfit, scale), after
 
 
@@ -78,7 +78,6 @@ def _standardised_sweep(model: NormalHierarchy, moments: Array) -> Sweep:
     scale = ScaleFactor(model.tau_prior, moments[0], precision=precision, centre=centre)
     misfit = model.precision @ ((residual - centre * standard) ** 2 + centre**2 * variance[1:] + variance[0])
     misfit += standard @ standard + variance[1:].sum()
-    nodes = np.exp(scale.grid.nodes())
-    mean = scale.expectation(nodes)
-    after = np.log([mean, np.sqrt(scale.expectation((nodes - mean) ** 2))])
+    mean = scale.expectation(lambda s: s)
+    after = np.log([mean, np.sqrt(scale.expectation(lambda s: (s - mean) ** 2))])
     return *_finish(model, np.r_[mu, standard], variance, misfit, scale), after

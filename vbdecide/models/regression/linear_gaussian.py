@@ -17,11 +17,13 @@ from vbdecide.distributions.uniform_noise import uniforms
 from vbdecide.models.base import BaseModel, ExactPosterior
 from vbdecide.models.priors import ScalePrior
 from vbdecide.models.regression.rows import triangular_factor
-from vbdecide.numerics.quadrature import ScaleGrid, tabulate
+from vbdecide.numerics.quadrature import Declined, Tabulated, tabulate_log_scales
 
 # With varying intercepts each draw needs its own Cholesky factor; past this size sampling is cheaper.
 _MOST_COEFFICIENTS = 80
 _CELLS = 2**16
+# By the number of free scales: one can be tabulated finely at little cost.
+_TOLERANCE = {1: 1e-4, 2: 2e-3}
 
 
 class LinearGaussian:
@@ -130,7 +132,7 @@ class _Posterior(Density):
     model: BaseModel
     system: LinearGaussian
     free: list[int]
-    grid: ScaleGrid | None
+    grid: Tabulated | None
     log_evidence: float
     assemble: Callable[[Array, Array, Array], Array]
 
@@ -175,8 +177,9 @@ def gaussian_posterior(
         log_scales[:, list(free)] = points
         return system.log_marginal(log_scales) + sum(prior.of_log(log_scales[:, i])[0] for i, prior in free.items())
 
-    grid = tabulate(log_density, system.start[list(free)]) if free else None
-    if free and grid is None:
+    try:
+        grid = tabulate_log_scales(log_density, system.start[list(free)], _TOLERANCE[len(free)]) if free else None
+    except Declined:
         return None
     log_evidence = grid.log_total if grid else float(system.log_marginal(system.start[None])[0])
     description = ("a Gaussian", "quadrature over one variance", "quadrature over two variances")[len(free)]
