@@ -6,7 +6,7 @@ from scipy import special, stats
 
 import vbdecide as vb
 from tests.models.examples import EXACT, table
-from vbdecide.approximators.cavi.conjugate import coordinate_ascent
+from vbdecide.approximators.cavi.method import coordinate_ascent
 from vbdecide.models import priors
 
 Y = np.random.default_rng(0).normal(3, 2, 40)

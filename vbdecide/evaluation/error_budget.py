@@ -18,7 +18,6 @@ from vbdecide.core.types import Array, Seed
 from vbdecide.decisions.decision import Decision
 from vbdecide.decisions.quantities.view import View
 from vbdecide.distributions.densities import Gaussian
-from vbdecide.evaluation.findings import choose
 from vbdecide.evaluation.inputs import bind, draws_of, find_reference
 from vbdecide.evaluation.report import wording
 from vbdecide.evaluation.report.measure import densities
@@ -96,6 +95,13 @@ def error_budget(
         Observed values of the decision's quantity, one row each, in place of ``truth``.
     draws
         The number of draws that would be taken from the fit to choose the action.
+    rng
+        A seed or generator.
+
+    Returns
+    -------
+    ErrorBudget
+        Regret and KL by source; print it, or call ``to_frame``.
     """
     fit, generator = as_approximation(approx), np.random.default_rng(rng)
     if isinstance(fit, Draws) or fit.model is None or fit.density is None:
@@ -117,7 +123,7 @@ def error_budget(
         raise FitError(f"The reference cannot be trusted. {' '.join(failures)}")
 
     def scores(side_draws: Draws) -> Array:
-        return settled.truth.scores(choose(DecisionDraws.of(decision, side_draws, settled.simulation)))
+        return settled.truth.scores(DecisionDraws.of(decision, side_draws, settled.simulation).best_actions())
 
     source = "amortisation" if fit.method == "amortised" else "optimisation"
     plain, sample = [scores(unrefined) for unrefined, _ in pairs], settled.truth.sample

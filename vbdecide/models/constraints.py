@@ -184,27 +184,84 @@ def _shape(shape: Shape) -> tuple[int, ...]:
 
 
 def real(shape: Shape = ()) -> Constraint:
-    """A parameter that takes any real values."""
+    """A parameter that takes any real values.
+
+    Parameters
+    ----------
+    shape
+        The shape of one value; a scalar by default.
+
+    Returns
+    -------
+    Constraint
+        An entry for the ``params`` of :class:`vbdecide.Model`.
+    """
     return Real(_shape(shape))
 
 
 def positive(shape: Shape = ()) -> Constraint:
-    """A parameter above zero."""
+    """A parameter above zero.
+
+    Parameters
+    ----------
+    shape
+        The shape of one value; a scalar by default.
+
+    Returns
+    -------
+    Constraint
+        An entry for the ``params`` of :class:`vbdecide.Model`. Fits work on its logarithm.
+    """
     return Positive(_shape(shape))
 
 
 def interval(low: float, high: float, shape: Shape = ()) -> Constraint:
-    """A parameter between ``low`` and ``high``."""
+    """A parameter between ``low`` and ``high``.
+
+    Parameters
+    ----------
+    low, high
+        Finite limits, which the parameter never reaches.
+    shape
+        The shape of one value; a scalar by default.
+
+    Returns
+    -------
+    Constraint
+        An entry for the ``params`` of :class:`vbdecide.Model`. Fits work on its logit.
+    """
     if check_finite("low", low) >= check_finite("high", high):
         raise InputError(f"interval needs low below high, but got {low} and {high}.")
     return BoundedReal(_shape(shape), float(low), float(high))
 
 
 def simplex(k: int) -> Constraint:
-    """``k`` positive values that add up to one."""
+    """``k`` positive values that add up to one.
+
+    Parameters
+    ----------
+    k
+        The number of values, at least 2.
+
+    Returns
+    -------
+    Constraint
+        An entry for the ``params`` of :class:`vbdecide.Model`. Fits work on the log ratios to the last value.
+    """
     return UnitSimplex((check_count("k", k, 2),))
 
 
 def ordered(k: int) -> Constraint:
-    """``k`` increasing values."""
+    """``k`` increasing values.
+
+    Parameters
+    ----------
+    k
+        The number of values.
+
+    Returns
+    -------
+    Constraint
+        An entry for the ``params`` of :class:`vbdecide.Model`. Fits work on the first value and the log steps.
+    """
     return Ordered((check_count("k", k),))

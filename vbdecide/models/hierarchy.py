@@ -121,6 +121,11 @@ def normal_hierarchy(
         its variables, ``mu``, ``tau`` and ``theta``, are the same.
     labels
         A name for each element of ``theta``.
+
+    Returns
+    -------
+    NormalHierarchy
+        A model with an exact posterior and exact coordinate ascent.
     """
     estimates, errors = finite_array("y", y), finite_array("se", se)
     if estimates.ndim != 1 or errors.shape not in ((), estimates.shape):
@@ -138,6 +143,17 @@ def normal_hierarchy(
 
 
 def eight_schools(centered: bool = False) -> NormalHierarchy:
-    """Coaching effects in eight schools (Rubin 1981), with ``mu ~ N(0, 5)`` and ``tau ~ half-Cauchy(5)``."""
+    """Coaching effects in eight schools (Rubin 1981), with ``mu ~ N(0, 5)`` and ``tau ~ half-Cauchy(5)``.
+
+    Parameters
+    ----------
+    centered
+        As in :func:`normal_hierarchy`.
+
+    Returns
+    -------
+    NormalHierarchy
+        The model of ``mu``, ``tau`` and the eight effects ``theta``.
+    """
     effects, errors = [28, 8, -3, 7, -1, 1, 18, 12], [15, 10, 16, 11, 9, 11, 10, 18]
     return normal_hierarchy(effects, errors, mu_prior=Normal(0, 5), tau_prior=HalfCauchy(5), centered=centered)

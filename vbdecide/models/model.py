@@ -40,6 +40,13 @@ class Model(BaseModel):
         Constrained values of some or all parameters, from which searches start.
     differentiable
         Pass False if the density has jumps, so that fits do not rely on its gradient.
+
+    Examples
+    --------
+    >>> import vbdecide as vb
+    >>> model = vb.Model(lambda p: -0.5 * (p["mu"] - 3) ** 2, {"mu": vb.real()})
+    >>> round(float(vb.fit(model, rng=0).sample(4000, rng=0)["mu"].mean()))
+    3
     """
 
     def __init__(

@@ -22,6 +22,18 @@ def elbo_trace(fits: Approximation | Encoder | Mapping[str, Approximation | Enco
     """The objective as a fit or an encoder's training went on, for one or several by name.
 
     For reverse KL it is the ELBO; for an encoder, the mean ELBO of a datum.
+
+    Parameters
+    ----------
+    fits
+        A fit or an encoder, or a dict of them.
+    axes
+        Matplotlib axes to draw on; by default a new figure is made.
+
+    Returns
+    -------
+    Figure
+        One line for each fit.
     """
     named = by_name(fits, getattr(fits, "method", "encoder"), Approximation, Encoder)
     records = {name: fit if isinstance(fit, Encoder) else fit.convergence for name, fit in named.items()}
@@ -54,7 +66,22 @@ def elbo_trace(fits: Approximation | Encoder | Mapping[str, Approximation | Enco
 def error_budget(
     budgets: ErrorBudget | Mapping[Any, ErrorBudget], axes: Any = None, *, unit: str = LOSS_UNITS
 ) -> Figure:
-    """Each source of error, as regret and as KL divergence, for one budget or several by name, on two axes."""
+    """Each source of error, as regret and as KL divergence, for one budget or several by name, on two axes.
+
+    Parameters
+    ----------
+    budgets
+        What :func:`vbdecide.error_budget` gave, or a dict of them.
+    axes
+        Matplotlib axes to draw on; by default a new figure is made.
+    unit
+        The unit of the loss, for the axis label.
+
+    Returns
+    -------
+    Figure
+        One row for each source.
+    """
     named = by_name(budgets, "", ErrorBudget)
     rows = list(dict.fromkeys(part for budget in named.values() for part in (*budget.regret, *budget.kl)))
     with drawing(axes, (DOUBLE, 0.8 + len(rows) * (0.25 + 0.07 * len(named))), columns=2) as canvas:

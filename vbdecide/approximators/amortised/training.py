@@ -108,6 +108,13 @@ def train_encoder(
         The number of minibatches. What training leaves undone is part of the amortisation gap.
     kl_weight
         The weight of the KL term in the objective. Above 1 it pushes the encoder toward the prior.
+    rng
+        A seed or generator.
+
+    Returns
+    -------
+    Encoder
+        It gives each datum a mean-field Gaussian.
     """
     if not isinstance(model, LatentModel):
         raise InputError(f"train_encoder needs a latent-variable model, not {type(model).__name__}; see models.ppca.")
@@ -133,8 +140,21 @@ def train_autoencoder(
 ) -> Encoder:
     """Train a variational autoencoder. The learnt decoder is the result's ``model``.
 
-    ``decoder_hidden`` is the decoder's number of hidden units, and ``noise_sd`` is learnt unless given.
-    The other settings are as in :func:`train_encoder`.
+    Parameters
+    ----------
+    data, hidden, steps, kl_weight, rng
+        As in :func:`train_encoder`.
+    latent_dim
+        The length of ``z``.
+    decoder_hidden
+        The decoder's number of hidden units; 0 makes it linear.
+    noise_sd
+        The sd of the noise; learnt by default.
+
+    Returns
+    -------
+    Encoder
+        It gives each datum a mean-field Gaussian.
     """
     generator = np.random.default_rng(rng)
     x, centre, spread = _standardised(data_matrix(data, latent_dim))

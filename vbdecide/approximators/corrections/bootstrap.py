@@ -74,7 +74,20 @@ def bootstrap_calibrated(
     """The Gaussian with the fit's mean and the covariance of that mean over bootstrap samples of the rows.
 
     This is the sampling spread of the estimate. It matches the posterior's where the model is right and the data
-    outweigh the prior, and stays honest about coverage where the model is wrong. ``replicates`` defaults to 200,
-    or four for each parameter; 200 give each sd to about 5%.
+    outweigh the prior, and stays honest about coverage where the model is wrong.
+
+    Parameters
+    ----------
+    approximation
+        A fit of a model that knows its rows.
+    replicates
+        The number of refits: by default 200, or four for each parameter. 200 give each sd to about 5%.
+    rng
+        A seed or generator.
+
+    Returns
+    -------
+    DensityApproximation
+        A Gaussian on the unconstrained scale.
     """
     return announced(_calibrated(approximation, replicates, np.random.default_rng(rng)))

@@ -159,6 +159,22 @@ def pac_bayes_bound(
 
     It follows from the Donsker-Varadhan identity, and the generalised objective minimises its right side. The
     loss must give one value for each observation.
+
+    Parameters
+    ----------
+    approximation
+        A fit made with the :class:`Generalised` objective.
+    limits
+        The least and the greatest loss that an observation can have.
+    confidence
+        The probability, over the data, that the bound holds.
+    rng
+        A seed or generator.
+
+    Returns
+    -------
+    PacBayesBound
+        The bound, with the empirical risk and the KL in it.
     """
     model, density = model_and_density(approximation, "pac_bayes_bound")
     if not isinstance(model, GibbsPosterior):

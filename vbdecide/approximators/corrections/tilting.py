@@ -39,7 +39,20 @@ def _tilted(weights: Array, values: Array) -> tuple[Array, float, float]:
 
 
 def tilt(draws: Draws, values: Any) -> Tilt:
-    """Tilt ``draws`` by the exponential of ``values``, one for each draw."""
+    """Tilt ``draws`` by the exponential of ``values``.
+
+    Parameters
+    ----------
+    draws
+        The distribution to tilt.
+    values
+        The function f at each draw.
+
+    Returns
+    -------
+    Tilt
+        The reweighted draws, log E exp(f), and their KL from the original.
+    """
     values = np.asarray(values, dtype=float)
     if values.shape != (draws.n_draws,) or not np.isfinite(values).all():
         raise InputError(f"tilt needs one finite value for each of the {draws.n_draws} draws; got {values.shape}.")
@@ -83,6 +96,13 @@ def worst_risk(
         In nats. Shifting a Gaussian by s sds costs s^2 / 2.
     action
         By default the one that the fit picks.
+    n, rng
+        The number of draws to take from a fit, and a seed or generator.
+
+    Returns
+    -------
+    WorstRisk
+        The nominal and the worst risk, and the least favourable draws.
     """
     radius = check_positive("radius", radius)
     if not isinstance(decision, Decision) or not isinstance(decision.risk, Mean):

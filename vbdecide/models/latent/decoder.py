@@ -87,7 +87,22 @@ class LatentPosterior(BuiltinModel):
 
 
 def linear_latent(loadings: Any, noise_sd: float, mean: Any = 0.0) -> LatentModel:
-    """The model ``x = mean + loadings @ z + noise``, with ``loadings`` of shape (columns, latent dimensions)."""
+    """The model ``x = mean + loadings @ z + noise``, where ``z`` is standard normal.
+
+    Parameters
+    ----------
+    loadings
+        Shape (columns, latent dimensions).
+    noise_sd
+        The sd of the noise in every column.
+    mean
+        One number, or one for each column.
+
+    Returns
+    -------
+    LatentModel
+        Its ``posterior(datum)`` is the model of one datum's ``z``, which is Gaussian.
+    """
     matrix, centre = finite_array("loadings", loadings), finite_array("mean", mean)
     if matrix.ndim != 2 or centre.shape not in ((), matrix.shape[:1]):
         raise InputError(f"loadings has shape {matrix.shape} and mean {centre.shape}; give each a row for each column.")
@@ -107,6 +122,20 @@ def ppca(data: Any, latent_dim: int, *, noise_sd: float | None = None) -> Latent
 
     The loadings are orthogonal, so each posterior has independent coordinates. With a given ``noise_sd``,
     a direction whose own sd is smaller gets no loading, and its posterior collapses to the prior.
+
+    Parameters
+    ----------
+    data
+        One datum in each row.
+    latent_dim
+        The length of ``z``.
+    noise_sd
+        The sd of the noise; estimated by default.
+
+    Returns
+    -------
+    LatentModel
+        Its ``posterior(datum)`` is the model of one datum's ``z``, which is Gaussian.
     """
     rows = data_matrix(data, latent_dim)
     mean = rows.mean(axis=0)

@@ -117,6 +117,11 @@ def bayesian_mixture(
     df, scatter
         A component's precision is Wishart(``df``, inverse of ``scatter``). The defaults are the number of
         columns plus 2, and the columns' variances divided by ``components ** (2 / columns)``.
+
+    Returns
+    -------
+    BayesianMixture
+        A model with exact coordinate ascent. The assignments of the rows are summed out.
     """
     rows = finite_array("data", data)
     rows = rows[:, None] if rows.ndim == 1 else rows

@@ -68,6 +68,11 @@ def gaussian(mean: Any, cov: Any) -> GaussianTarget:
         A vector, or one number.
     cov
         The covariance matrix, a vector of variances, or one variance for every element.
+
+    Returns
+    -------
+    GaussianTarget
+        A model with an exact posterior and a log evidence of 0.
     """
     centre = np.atleast_1d(finite_array("mean", mean))
     if centre.ndim != 1:
@@ -86,6 +91,11 @@ def gaussian_mixture(weights: Any, means: Any, covs: Any) -> MixtureTarget:
         One vector for each component, or one number for each in one dimension.
     covs
         One covariance for each component, in any form that :func:`gaussian` takes, or one variance for all.
+
+    Returns
+    -------
+    MixtureTarget
+        A model with an exact posterior and a log evidence of 0.
     """
     shares = np.atleast_1d(finite_array("weights", weights))
     if shares.ndim != 1 or shares.min() <= 0:

@@ -10,7 +10,7 @@ import numpy as np
 from vbdecide.core.types import Array
 from vbdecide.models.builtin import column, inner
 from vbdecide.models.priors import CoefficientPrior, student_constant
-from vbdecide.models.regression.formulas import Design, Term
+from vbdecide.models.regression.design.formulas import Design, Term
 from vbdecide.models.regression.rows import Rows, triangular_factor
 
 _WIDTH = 2.5

@@ -14,10 +14,10 @@ from vbdecide.models.base import ExactPosterior
 from vbdecide.models.builtin import covariance_factor, finite_array, inner
 from vbdecide.models.priors import InverseGammaVariance
 from vbdecide.models.regression.coefficients import CoefficientPriors, coefficient_priors
-from vbdecide.models.regression.families.continuous import Normal
-from vbdecide.models.regression.formulas import formula_design, matrix_design
+from vbdecide.models.regression.design.formulas import formula_design, matrix_design
+from vbdecide.models.regression.families.continuous import NormalFamily
 from vbdecide.models.regression.likelihoods import NormalLikelihood
-from vbdecide.models.regression.posterior import Regression, Scale, own_name
+from vbdecide.models.regression.model import Regression, ScaleParameter, unused_name
 from vbdecide.models.regression.rows import triangular_factor
 
 
@@ -122,6 +122,11 @@ def linear_regression(
         :func:`glm` when ``sigma`` is the least-squares estimate. With ``prior_cov`` the mean defaults to 0.
     prior_shape, prior_scale
         Of the inverse gamma. The scale defaults to the shape times the least-squares estimate of the variance.
+
+    Returns
+    -------
+    ConjugateRegression
+        A model with an exact posterior and exact coordinate ascent, which predicts as :func:`glm` does.
     """
     if (formula is None) == (X is None) or (data is None) == (y is None):
         raise InputError("linear_regression takes a formula and data, or X and y; pass exactly one of those pairs.")
@@ -129,15 +134,15 @@ def linear_regression(
     design, rows = formula_design(first, second)[:2] if isinstance(first, str) else matrix_design(first, second)
     if design.groupings:
         raise InputError("Varying intercepts have no conjugate prior; use vb.models.glm for this formula.")
-    family, name = Normal(), own_name("sigma", design.names)
+    family, name = NormalFamily(), unused_name("sigma", design.names)
     level, spread = family.typical(rows)
     if noise_sd is None:
         sd = _least_squares_sd(NormalLikelihood(family, rows), spread)
         shape = check_positive("prior_shape", prior_shape)
         noise = InverseGammaVariance(shape, shape * sd**2 if prior_scale is None else prior_scale)
-        scale = Scale(name, noise, sd)
+        scale = ScaleParameter(name, noise, sd)
     else:
-        sd, scale = 1.0, Scale(name, None, check_positive("noise_sd", noise_sd))
+        sd, scale = 1.0, ScaleParameter(name, None, check_positive("noise_sd", noise_sd))
     p = len(design.names)
     if prior_cov is None:
         prior = coefficient_priors(design, rows, level, spread, {})

@@ -9,9 +9,9 @@ import numpy as np
 from vbdecide.core.errors import InputError, check_positive, unknown
 from vbdecide.models.priors import Exponential, ScalePrior, check_coefficient_prior, check_scale_prior
 from vbdecide.models.regression.coefficients import coefficient_priors
+from vbdecide.models.regression.design.formulas import formula_design
 from vbdecide.models.regression.families import FAMILIES
-from vbdecide.models.regression.formulas import formula_design
-from vbdecide.models.regression.posterior import Regression, Scale, own_name
+from vbdecide.models.regression.model import Regression, ScaleParameter, unused_name
 
 
 def glm(
@@ -49,6 +49,18 @@ def glm(
     centered
         Whether fits and samplers work on group effects, or on effects divided by their sd. The posterior
         is the same. By default a grouping is centred if its groups hold much data.
+
+    Returns
+    -------
+    Regression
+        A model whose ``expected`` and ``predictive`` take new rows.
+
+    Examples
+    --------
+    >>> import vbdecide as vb
+    >>> model = vb.models.glm("y ~ x", {"x": [0, 1, 2, 3], "y": [1, 3, 4, 9]}, "poisson")
+    >>> list(vb.fit(model, rng=0).sample(100, rng=0))
+    ['Intercept', 'x', 'beta']
     """
     if not isinstance(family, str) or family not in FAMILIES:
         raise unknown("family", family, FAMILIES)
@@ -65,10 +77,10 @@ def glm(
 
     own = zip(distribution.scales, distribution.default_priors(spread), distribution.first_guess(spread), strict=True)
     sds = [(f"sd_{grouping.name}", Exponential(1 / spread), spread) for grouping in design.groupings]
-    scales = [_scale(own_name(name, design.names), default, guess, chosen) for name, default, guess in (*own, *sds)]
+    scales = [_scale(unused_name(name, design.names), default, guess, chosen) for name, default, guess in (*own, *sds)]
     if len({scale.name for scale in scales}) < len(scales):
         raise InputError("Two groupings in the formula would share one name; rename one of their columns.")
-    every = own_name("beta", design.names)
+    every = unused_name("beta", design.names)
     known = [every, *(scale.name for scale in scales), *design.names]
     if extra := [name for name in chosen if name not in known]:
         raise unknown("name in priors", extra[0], known)
@@ -82,7 +94,7 @@ def glm(
     return Regression(design, rows, distribution, prior, scales, centered)
 
 
-def _scale(name: str, default: ScalePrior, guess: float, chosen: Mapping[str, Any]) -> Scale:
+def _scale(name: str, default: ScalePrior, guess: float, chosen: Mapping[str, Any]) -> ScaleParameter:
     if isinstance(prior := chosen.get(name, default), Real):
-        return Scale(name, None, check_positive(f"The fixed value of {name}", prior))
-    return Scale(name, check_scale_prior(name, prior), guess)
+        return ScaleParameter(name, None, check_positive(f"The fixed value of {name}", prior))
+    return ScaleParameter(name, check_scale_prior(name, prior), guess)

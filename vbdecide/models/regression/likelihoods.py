@@ -10,22 +10,22 @@ from vbdecide.core.types import Array
 from vbdecide.distributions.densities import LOG_ROOT_TWO_PI
 from vbdecide.models.builtin import CACHE_CELLS, column, inner
 from vbdecide.models.regression.families.base import RowFamily
-from vbdecide.models.regression.families.continuous import Normal
+from vbdecide.models.regression.families.continuous import NormalFamily
 from vbdecide.models.regression.rows import Rows, add_by_level, triangular_factor
 
 _DRAWS_PER_PASS = 128
 
 
-class State(NamedTuple):
+class Parameters(NamedTuple):
     """Coefficients, the effects of each grouping and the logs of the family's parameters; or derivatives in them."""
 
     beta: Any
     effects: list[Any]
     logs: list[Any]
 
-    def zeros(self) -> "State":
+    def zeros(self) -> "Parameters":
         """A state of the same shapes, in which to add up a gradient."""
-        return State(np.zeros(self.beta.shape), [np.zeros(e.shape) for e in self.effects], [0.0] * len(self.logs))
+        return Parameters(np.zeros(self.beta.shape), [np.zeros(e.shape) for e in self.effects], [0.0] * len(self.logs))
 
 
 class Likelihood(ABC):
@@ -34,15 +34,15 @@ class Likelihood(ABC):
     block: int
 
     @abstractmethod
-    def evaluate(self, state: State, grad: State | None) -> Any:
+    def evaluate(self, state: Parameters, grad: Parameters | None) -> Any:
         """The log likelihood. Its gradient is added to ``grad``, if that is given."""
 
     @abstractmethod
-    def weighted_rows(self, state: State) -> Iterator[tuple[Rows, Array]]:
+    def weighted_rows(self, state: Parameters) -> Iterator[tuple[Rows, Array]]:
         """Rows and weights whose cross products are minus the Hessian in coefficients and effects, for one draw."""
 
 
-def _add_slopes(grad: State, rows: Rows, slope: Array) -> None:
+def _add_slopes(grad: Parameters, rows: Rows, slope: Array) -> None:
     grad.beta[...] += rows.x.T @ slope
     for totals, codes in zip(grad.effects, rows.codes, strict=True):
         add_by_level(totals, codes, slope)
@@ -55,7 +55,7 @@ class RowLikelihood(Likelihood):
         self.family, self.rows, self.summary = family, rows, family.summarise(rows)
         self.block = max(_DRAWS_PER_PASS, CACHE_CELLS // len(rows))
 
-    def evaluate(self, state: State, grad: State | None) -> Any:
+    def evaluate(self, state: Parameters, grad: Parameters | None) -> Any:
         draws = state.beta.shape[1] if state.beta.ndim == 2 else 1
         value, totals = self.family.rest(self.summary, state.logs)
         # For few draws it is the predictors that must stay in cache between the two products.
@@ -72,7 +72,7 @@ class RowLikelihood(Likelihood):
                 grad.logs[i] += total
         return value
 
-    def weighted_rows(self, state: State) -> Iterator[tuple[Rows, Array]]:
+    def weighted_rows(self, state: Parameters) -> Iterator[tuple[Rows, Array]]:
         for rows in self.rows.chunks():
             yield rows, self.family.curvature(rows.predictor(state.beta, state.effects), rows, state.logs)
 
@@ -84,7 +84,7 @@ class NormalLikelihood(Likelihood):
     and those within cells, which a triangular factor holds.
     """
 
-    def __init__(self, family: Normal, rows: Rows) -> None:
+    def __init__(self, family: NormalFamily, rows: Rows) -> None:
         y, log_jacobian = family.normalised(rows.y)
         self.n_rows, self.constant = len(rows), log_jacobian - len(rows) * LOG_ROOT_TWO_PI
         y = y if rows.offset is None else y - rows.offset
@@ -107,7 +107,7 @@ class NormalLikelihood(Likelihood):
         )
         self.block = max(16, CACHE_CELLS // (len(self.cells) + rows.x.shape[1]))
 
-    def evaluate(self, state: State, grad: State | None) -> Any:
+    def evaluate(self, state: Parameters, grad: Parameters | None) -> Any:
         beta, log_sigma = state.beta, state.logs[0]
         precision = np.exp(-2 * log_sigma)
         residual = column(self._within.y, beta) - self._within.x.dot(beta)
@@ -124,7 +124,7 @@ class NormalLikelihood(Likelihood):
             grad.logs[0] += squares * precision - self.n_rows
         return self.constant - self.n_rows * log_sigma - 0.5 * squares * precision
 
-    def weighted_rows(self, state: State) -> Iterator[tuple[Rows, Array]]:
+    def weighted_rows(self, state: Parameters) -> Iterator[tuple[Rows, Array]]:
         precision = np.exp(-2 * state.logs[0])
         yield self._within, np.full(len(self._within), precision)
         yield self.cells, self.counts * precision
@@ -132,4 +132,4 @@ class NormalLikelihood(Likelihood):
 
 def likelihood_of(family: Any, rows: Rows) -> Likelihood:
     """The likelihood of ``rows`` under a family."""
-    return NormalLikelihood(family, rows) if isinstance(family, Normal) else RowLikelihood(family, rows)
+    return NormalLikelihood(family, rows) if isinstance(family, NormalFamily) else RowLikelihood(family, rows)

@@ -11,7 +11,7 @@ from vbdecide.core.types import Array, Values
 from vbdecide.distributions.uniform_noise import uniforms
 from vbdecide.models.builtin import CACHE_CELLS
 from vbdecide.models.regression.families.base import ResponseFamily
-from vbdecide.models.regression.families.continuous import LogNormal
+from vbdecide.models.regression.families.continuous import LogNormalFamily
 from vbdecide.models.regression.rows import Rows
 
 _MOST_OUTCOMES = 2**29
@@ -29,7 +29,7 @@ class Predictor:
 
     def expected(self, draws: Values) -> Array:
         """The mean response, shape (draws, rows)."""
-        return self._map(draws, self.family.mean, self.scales if isinstance(self.family, LogNormal) else ())
+        return self._map(draws, self.family.mean, self.scales if isinstance(self.family, LogNormalFamily) else ())
 
     def simulate(self, draws: Values, rng: np.random.Generator) -> Array:
         """One new outcome for each draw and row: shape (draws,) for one row, else (draws, rows)."""

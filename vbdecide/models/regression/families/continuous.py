@@ -19,7 +19,7 @@ def _level_and_spread(y: Array, offset: Array | None) -> tuple[float, float]:
     return level, spread if spread > 1e-14 * abs(level) else abs(level) or 1.0
 
 
-class Normal(ResponseFamily):
+class NormalFamily(ResponseFamily):
     """Normal with sd ``sigma``."""
 
     scales = ("sigma",)
@@ -44,7 +44,7 @@ class Normal(ResponseFamily):
         return eta + scales[0] * special.ndtri(u)
 
 
-class LogNormal(Normal):
+class LogNormalFamily(NormalFamily):
     """The response's logarithm is normal with sd ``sigma``."""
 
     def check(self, rows: Rows, response: str) -> None:
@@ -61,7 +61,7 @@ class LogNormal(Normal):
         return np.exp(super().quantile(u, eta, scales, trials))
 
 
-class Student(RowFamily):
+class StudentFamily(RowFamily):
     """Student t with scale ``sigma`` and ``nu`` degrees of freedom."""
 
     scales = ("sigma", "nu")

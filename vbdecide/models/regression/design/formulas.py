@@ -11,9 +11,9 @@ import numpy as np
 from vbdecide.core.errors import InputError
 from vbdecide.core.types import Array
 from vbdecide.models.builtin import finite_array
+from vbdecide.models.regression.design.expressions import NUMPY_FUNCTIONS, columns_used
+from vbdecide.models.regression.design.tables import as_frame, check_levels, complete_column, prepared
 from vbdecide.models.regression.rows import Rows
-from vbdecide.models.regression.tables import as_frame, check_levels, complete_column, prepared
-from vbdecide.models.regression.terms import NUMPY_FUNCTIONS, columns_used
 
 _VARYING = re.compile(r"(?:\+|(?<=~))\s*\(\s*1\s*\|\s*((?:`[^`]*`|[^()|`])+)\)(?=\s*(?:[-+]|$))")
 _CONTEXT = {name: getattr(np, name) for name in NUMPY_FUNCTIONS} | {"offset": np.positive, "Offset": np.positive}

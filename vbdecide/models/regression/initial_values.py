@@ -7,7 +7,7 @@ import numpy as np
 from vbdecide.core.types import Array
 from vbdecide.models.priors import ScalePrior
 from vbdecide.models.regression.coefficients import CoefficientPriors
-from vbdecide.models.regression.likelihoods import Likelihood, State
+from vbdecide.models.regression.likelihoods import Likelihood, Parameters
 
 _ROUNDS = 30
 _ROUNDS_WITH_GROUPS = 8
@@ -18,9 +18,9 @@ def rough_fit(
     likelihood: Likelihood,
     prior: CoefficientPriors,
     scale_priors: Sequence[ScalePrior | None],
-    state: State,
+    state: Parameters,
     noisy: bool,
-) -> tuple[State, list[tuple[float, float]]]:
+) -> tuple[Parameters, list[tuple[float, float]]]:
     """Improve ``state`` by coordinate ascent; a scale with no prior stays as it is.
 
     ``noisy`` says that the first scale is a noise sd. The degrees of freedom that the fit uses up are then
@@ -47,7 +47,9 @@ def rough_fit(
     return state, groups
 
 
-def _newton_step(likelihood: Likelihood, prior: CoefficientPriors, state: State) -> tuple[State, float, float]:
+def _newton_step(
+    likelihood: Likelihood, prior: CoefficientPriors, state: Parameters
+) -> tuple[Parameters, float, float]:
     """The new state, the rise in log density, and the effective number of coefficients."""
     grad = state.zeros()
     value = likelihood.evaluate(state, grad) + prior.evaluate(state.beta, grad.beta)
@@ -70,7 +72,7 @@ def _newton_step(likelihood: Likelihood, prior: CoefficientPriors, state: State)
     return state, 0.0, freedom
 
 
-def _update_effects(likelihood: Likelihood, state: State, which: int) -> tuple[float, Array]:
+def _update_effects(likelihood: Likelihood, state: Parameters, which: int) -> tuple[float, Array]:
     """Move one grouping's effects in place; give their sd and the precision that each gets from the data."""
     grad, effects = state.zeros(), state.effects[which]
     before = likelihood.evaluate(state, grad)
@@ -90,12 +92,12 @@ def _update_effects(likelihood: Likelihood, state: State, which: int) -> tuple[f
     return float(np.sqrt(variance)), precision
 
 
-def _update_scale(likelihood: Likelihood, state: State, which: int, prior: ScalePrior, freedom: float) -> bool:
+def _update_scale(likelihood: Likelihood, state: Parameters, which: int, prior: ScalePrior, freedom: float) -> bool:
     def repeated(values: Array) -> Array:
         return np.repeat(values[:, None], len(_LOG_MOVES), axis=1)
 
     logs = [log + _LOG_MOVES * (i == which) for i, log in enumerate(state.logs)]
-    values = likelihood.evaluate(State(repeated(state.beta), [repeated(e) for e in state.effects], logs), None)
+    values = likelihood.evaluate(Parameters(repeated(state.beta), [repeated(e) for e in state.effects], logs), None)
     best = int(np.argmax(np.fmax(values + freedom * logs[which] + prior.of_log(logs[which])[0], -np.inf)))
     state.logs[which] = logs[which][best]
     return best > 0

@@ -14,20 +14,20 @@ from vbdecide.models.builtin import RowModel, inner
 from vbdecide.models.constraints import positive, real
 from vbdecide.models.priors import ScalePrior
 from vbdecide.models.regression.coefficients import CoefficientPriors
+from vbdecide.models.regression.design.formulas import Design
 from vbdecide.models.regression.families.base import ResponseFamily
-from vbdecide.models.regression.formulas import Design
-from vbdecide.models.regression.likelihoods import NormalLikelihood, State, likelihood_of
+from vbdecide.models.regression.initial_values import rough_fit
+from vbdecide.models.regression.likelihoods import NormalLikelihood, Parameters, likelihood_of
 from vbdecide.models.regression.linear_gaussian import LinearGaussian, gaussian_posterior
 from vbdecide.models.regression.prediction import Predictor
 from vbdecide.models.regression.rows import Rows, add_by_level
-from vbdecide.models.regression.starting import rough_fit
 
 # Centring suits a grouping once a typical group's data outweigh its prior by about this factor.
 _CENTRE_ABOVE = 3.0
 
 
 @dataclass(frozen=True)
-class Scale:
+class ScaleParameter:
     """A positive parameter: fixed at ``value`` if it has no prior, else first guessed to be that."""
 
     name: str
@@ -35,9 +35,9 @@ class Scale:
     value: float
 
 
-def own_name(name: str, taken: Iterable[str]) -> str:
+def unused_name(name: str, taken: Iterable[str]) -> str:
     """``name``, with underscores added if a coefficient already has it."""
-    return own_name(f"{name}_", taken) if name in taken else name
+    return unused_name(f"{name}_", taken) if name in taken else name
 
 
 class Regression(RowModel):
@@ -53,14 +53,14 @@ class Regression(RowModel):
         rows: Rows,
         family: ResponseFamily,
         prior: CoefficientPriors,
-        scales: Sequence[Scale],
+        scales: Sequence[ScaleParameter],
         centered: bool | None = None,
     ) -> None:
         self.design, self.rows, self.family, self.prior, self.scales = design, rows, family, prior, tuple(scales)
         self.n_rows = len(rows)
         self.likelihood = likelihood_of(family, rows)
-        self._beta_name = own_name("beta", design.names)
-        levels = {own_name(f"r_{g.name}", design.names): g.levels for g in design.groupings}
+        self._beta_name = unused_name("beta", design.names)
+        levels = {unused_name(f"r_{g.name}", design.names): g.levels for g in design.groupings}
         self._effect_names = tuple(levels)
         self._p, self._n_own = len(design.names), len(family.scales)
         free = {scale.name: positive() for scale in scales if scale.prior}
@@ -74,7 +74,7 @@ class Regression(RowModel):
     def _find_start(self, centered: bool | None) -> None:
         k, prior = self._n_own, self.prior
         beta = np.linalg.lstsq(prior.root, prior.shift, rcond=1e-14)[0]
-        guess = State(beta, [np.zeros(at.stop - at.start) for at in self._groups], self._logs[:k])
+        guess = Parameters(beta, [np.zeros(at.stop - at.start) for at in self._groups], self._logs[:k])
         own_priors = [scale.prior for scale in self.scales[:k]]
         state, groups = rough_fit(self.likelihood, prior, own_priors, guess, "sigma" in self.family.scales)
         sds = [sd if scale.prior else scale.value for scale, (sd, _) in zip(self.scales[k:], groups, strict=True)]
@@ -127,14 +127,14 @@ class Regression(RowModel):
     def _block(self) -> int:
         return min(self.likelihood.block, max(64, super()._block))
 
-    def _state(self, points: Array) -> tuple[State, list[Any]]:
+    def _state(self, points: Array) -> tuple[Parameters, list[Any]]:
         """What the likelihood sees, and the factor that turned each grouping's coordinates into effects."""
         logs = self._log_scales(points)
         if not self._groups:
-            return State(points[: self._p], [], logs), []
+            return Parameters(points[: self._p], [], logs), []
         factors = [1.0 if own else np.exp(log) for own, log in zip(self.centered, logs[self._n_own :], strict=True)]
         effects = [points[at] * factor for at, factor in zip(self._groups, factors, strict=True)]
-        return State(points[: self._p], effects, logs), factors
+        return Parameters(points[: self._p], effects, logs), factors
 
     def _evaluate(self, points: Array, grad: Array | None) -> Any:
         state, factors = self._state(points)
