@@ -5,13 +5,13 @@ from .corrections.asymptotics import MeanFieldPrediction, predict_meanfield
 from .corrections.bootstrap import BootstrapCalibrated, bootstrap_calibrated
 from .corrections.generalised import Generalised, GibbsPosterior, PacBayesBound, pac_bayes_bound
 from .corrections.importance import ParetoSmoothed, WeightedApproximation, evidence_bound, pareto_smoothed
-from .corrections.linear_response import LinearResponse, linear_response, linear_response_covariance
 from .corrections.loss_calibration import LossCalibrated
 from .corrections.tilting import Tilt, WorstRisk, tilt, worst_risk
 from .fit import CoordinateAscent
 from .variational.families import BlockMeanField, Family, FullRank, GaussianMixture, LowRank, MeanField, StudentT
 from .variational.gradients import Minibatch
 from .variational.laplace import Laplace, Mode, find_mode
+from .variational.linear_response import LinearResponse, linear_response, linear_response_covariance
 from .variational.method import Variational
 from .variational.objectives import Alpha, ForwardKL, ImportanceWeighted, Objective, ReverseKL
 from .variational.refinement import refine

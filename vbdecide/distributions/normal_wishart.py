@@ -8,7 +8,7 @@ from scipy import special
 
 from vbdecide.core.types import Array, Values
 from vbdecide.distributions.densities import LOG_ROOT_TWO_PI
-from vbdecide.distributions.uniform_noise import uniforms
+from vbdecide.distributions.noise import uniforms
 
 
 @dataclass(frozen=True, eq=False)

@@ -16,7 +16,7 @@ from scipy import special
 
 from vbdecide.core.types import Array
 from vbdecide.distributions.densities import Density, Gaussian
-from vbdecide.distributions.uniform_noise import uniforms
+from vbdecide.distributions.noise import uniforms
 
 LogDensity = Callable[[Array], Array]
 

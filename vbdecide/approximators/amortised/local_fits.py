@@ -4,7 +4,7 @@ import numpy as np
 
 from vbdecide.core.batches import batches
 from vbdecide.core.types import Array
-from vbdecide.distributions.normal_noise import matched_normals
+from vbdecide.distributions.noise import matched_normals
 from vbdecide.models.latent.decoder import LatentModel
 
 _CELLS = 2**16

@@ -10,8 +10,8 @@ from scipy import special
 from vbdecide.core.errors import FitError
 from vbdecide.core.types import Array
 from vbdecide.distributions.densities import Density, Gaussian
+from vbdecide.distributions.noise import uniforms
 from vbdecide.distributions.normal_wishart import DirichletNormalWishart
-from vbdecide.distributions.uniform_noise import uniforms
 from vbdecide.models.mixtures.clustering import BayesianMixture
 from vbdecide.models.priors import ScalePrior
 from vbdecide.numerics.quadrature import Declined, Tabulated, tabulate_log_scales

@@ -14,12 +14,12 @@ from vbdecide.approximators.approximation import (
 )
 from vbdecide.approximators.fit import as_method
 from vbdecide.approximators.variational.refinement import own_settings
-from vbdecide.approximators.variational.rounds import optimise, posterior_basis
+from vbdecide.approximators.variational.sample_average import optimise, posterior_basis
 from vbdecide.core.errors import InputError, check_count
 from vbdecide.core.runtime import progress
 from vbdecide.core.types import Seed
 from vbdecide.distributions.densities import Gaussian
-from vbdecide.distributions.low_rank import centre_and_width, cholesky_of
+from vbdecide.distributions.scale_matrix import cholesky_of
 from vbdecide.models.base import BaseModel
 
 # A refit's own error adds to the spread in quadrature, so this much changes it by about 0.1%.
@@ -37,10 +37,10 @@ def _calibrated(approximation: Approximation, replicates: int | None, rng: np.ra
             if (resampled := model.resampled(rng)) is None:
                 raise InputError("This model has no rows to resample; use linear_response, or a built-in regression.")
             refit, record = optimise(settings.problem(resampled), density, basis, rng)
-            centres.append(centre_and_width(refit)[0])
+            centres.append(refit.centre_and_width()[0])
             failures += not record.converged
             bar.update()
-    centre, width = centre_and_width(density)
+    centre, width = density.centre_and_width()
     factor = (np.array(centres) - np.mean(centres, axis=0)).T / np.sqrt(count - 1)
     # Resampling does not move what only the prior pins down, so such a coordinate keeps the fit's own variance.
     variances = np.sum(factor**2, axis=1)

@@ -7,9 +7,7 @@ from typing import Any
 import numpy as np
 
 from vbdecide.approximators.approximation import Approximation, model_and_density
-from vbdecide.approximators.corrections.importance import log_ratios
 from vbdecide.approximators.variational.families import StudentT
-from vbdecide.approximators.variational.gradients import heavy_tailed
 from vbdecide.approximators.variational.method import Variational
 from vbdecide.approximators.variational.objectives import Objective, ReverseKL
 from vbdecide.core.batches import batches
@@ -19,7 +17,7 @@ from vbdecide.core.sample import Sample
 from vbdecide.core.types import Array, Seed, Values
 from vbdecide.distributions.densities import Mixture
 from vbdecide.models.base import BaseModel
-from vbdecide.numerics.chunked import chunks
+from vbdecide.numerics.chunked import chunks, log_ratios
 from vbdecide.numerics.differences import numerical_gradient
 
 _DRAWS = 4000
@@ -141,7 +139,7 @@ class PacBayesBound:
 def _log_mass(prior: BaseModel, rng: np.random.Generator) -> Estimate:
     """The log of the prior's integral by importance sampling, as a user's prior may lack its constants."""
     fitted = Variational(StudentT(), tolerance=0.05).run(prior, rng).density
-    ratios = log_ratios(prior, Mixture(np.array([0.5, 0.5]), (fitted, heavy_tailed(fitted))), 4 * _DRAWS, rng)
+    ratios = log_ratios(prior, Mixture(np.array([0.5, 0.5]), (fitted, fitted.heavy_tailed())), 4 * _DRAWS, rng)
     weights = np.exp(ratios - ratios.max())
     mass = Sample.of(weights).estimate(weights)
     return Estimate(*(ratios.max() + np.log([mass.value, max(mass.low, 1e-300), mass.high])))

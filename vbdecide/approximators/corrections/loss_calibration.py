@@ -9,8 +9,8 @@ from vbdecide.approximators.approximation import DensityApproximation, Method
 from vbdecide.approximators.variational.gradients import FixedDraws, Gradient
 from vbdecide.approximators.variational.method import Variational
 from vbdecide.approximators.variational.objectives import Objective
-from vbdecide.approximators.variational.parameterisations import Chart
-from vbdecide.approximators.variational.rounds import optimise
+from vbdecide.approximators.variational.parameterisations import Parameterisation
+from vbdecide.approximators.variational.sample_average import optimise
 from vbdecide.core.draws import Draws
 from vbdecide.core.errors import InputError, check_positive
 from vbdecide.core.types import Array
@@ -48,10 +48,16 @@ class _Penalised(Gradient):
         return self.inner.moves_draws
 
     def surface(
-        self, model: BaseModel, objective: Objective, chart: Chart, guess: Density, n: int, rng: np.random.Generator
+        self,
+        model: BaseModel,
+        objective: Objective,
+        parameterisation: Parameterisation,
+        guess: Density,
+        n: int,
+        rng: np.random.Generator,
     ) -> Surface:
-        plain = self.inner.surface(model, objective, chart, guess, n, rng)
-        draws = FixedDraws(chart, min(max(16 * n, 8192), _MOST_CELLS // model.dim), rng)
+        plain = self.inner.surface(model, objective, parameterisation, guess, n, rng)
+        draws = FixedDraws(parameterisation, min(max(16 * n, 8192), _MOST_CELLS // model.dim), rng)
         named = model.to_draws(draws.z)
 
         def of_weights(log_q: Array) -> tuple[float, Array]:

@@ -9,7 +9,7 @@ from scipy import linalg, special
 from vbdecide.core.errors import InputError, check_positive
 from vbdecide.core.types import Array
 from vbdecide.distributions.densities import LOG_ROOT_TWO_PI, Density, Gaussian
-from vbdecide.distributions.uniform_noise import uniforms
+from vbdecide.distributions.noise import uniforms
 from vbdecide.models.base import ExactPosterior
 from vbdecide.models.builtin import covariance_factor, finite_array, inner
 from vbdecide.models.priors import InverseGammaVariance

@@ -13,7 +13,7 @@ from scipy import linalg, special
 from vbdecide.core.batches import batches
 from vbdecide.core.types import Array
 from vbdecide.distributions.densities import LOG_ROOT_TWO_PI, Density
-from vbdecide.distributions.uniform_noise import uniforms
+from vbdecide.distributions.noise import uniforms
 from vbdecide.models.base import BaseModel, ExactPosterior
 from vbdecide.models.priors import ScalePrior
 from vbdecide.models.regression.rows import triangular_factor

@@ -8,7 +8,7 @@ import numpy as np
 from vbdecide.core.batches import batches
 from vbdecide.core.errors import InputError
 from vbdecide.core.types import Array, Values
-from vbdecide.distributions.uniform_noise import uniforms
+from vbdecide.distributions.noise import uniforms
 from vbdecide.models.builtin import CACHE_CELLS
 from vbdecide.models.regression.families.base import ResponseFamily
 from vbdecide.models.regression.families.continuous import LogNormalFamily
