@@ -8,8 +8,7 @@ import numpy as np
 from vbdecide.core.errors import FitError, InputError
 from vbdecide.core.types import Array
 from vbdecide.core.weighted import weighted_quantile
-from vbdecide.decisions.actions import ActionSet, Box, Choices, Integers, Interval, TopK, search
-from vbdecide.decisions.actions.search_box import search_box
+from vbdecide.decisions.actions import ActionSet
 from vbdecide.decisions.chance import ChanceConstraint
 from vbdecide.decisions.losses.base import Loss
 from vbdecide.decisions.quantities.rowwise import require_rowwise
@@ -30,6 +29,11 @@ class DecisionProblem:
     constraints: tuple[ChanceConstraint, ...]
     quantity: Array
     weights: Array
+
+    @property
+    def estimates(self) -> bool:
+        """Whether the loss is convex in the action, and least where that equals the quantity."""
+        return self.loss.estimates
 
     def on(self, quantity: Array, weights: Array | None = None) -> Self:
         """The same decision on other values, equally weighted by default."""
@@ -56,7 +60,7 @@ class DecisionProblem:
             return self.risk(losses, self.weights)
         undefined = np.isnan(losses) | np.isneginf(losses)
         # On an open line the search tries actions that the loss was never meant for.
-        if undefined.any() and not (self.own_actions and isinstance(self.actions, Interval)):
+        if undefined.any() and not (self.own_actions and self.actions.unbounded):
             raise InputError(
                 f"The loss is NaN or minus infinity for {undefined.sum()} draws at action {action!r}; "
                 "make it a number for every allowed action."
@@ -81,28 +85,28 @@ class DecisionProblem:
 
     def optima(self, near: Any = None) -> list[Any]:
         """The best action, then any other local optima that the search met."""
-        actions, known = self.actions, self._closed_form()
+        known = self._closed_form()
         if known is not None and isinstance(self.risk, Mean) and self.allows(known):
             return [known]
-        if isinstance(actions, Choices):
-            return [search.search_list(self.cost, actions.values)]
-        if isinstance(actions, TopK):
-            return [search.search_sets(self.cost, actions, known if near is None else near)]
-        if isinstance(actions, Interval):
-            convex = self.loss.estimates and not self.constraints
-            return search.search_line(
-                self.cost, self._negligible, actions, self._hints(3 if convex else 65), convex=convex
-            )
-        assert isinstance(actions, Box)
-        if self.own_actions and self.quantity.ndim == 1:
-            reach = np.ptp(self.quantity) or 1.0
-            ends = [
-                np.full(len(actions.low), end) for end in (self.quantity.min() - reach, self.quantity.max() + reach)
-            ]
-            actions = Box(*ends)
-        starts = [start for start in (known if near is None else near,) if start is not None]
-        slack = self._slack if self.constraints else None
-        return search_box(self.cost, self.risk_of, slack, self._negligible, actions, starts, wide=near is None)
+        return self.actions.minimise(self, known if near is None else near, local=near is not None)
+
+    def informed_action(self, row: int, best: Any) -> Any:
+        """The best action if draw ``row`` were known to be the truth."""
+        alone = replace(self, risk=Mean()).on(self.quantity[row : row + 1])
+        # Dropping the constraints where even `best` fails keeps the chance of failure within its limit.
+        return alone.solve(best) if alone.allows(best) else best
+
+    def known_least(self) -> Array | None:
+        """Each draw's loss under the best of the loss's own actions, if the loss knows it."""
+        return self.loss.least(self.quantity)
+
+    def least_losses(self, best: Any) -> Array | None:
+        """Each draw's loss under its own best action; None if that needs a search for every draw.
+
+        Under constraints a draw may take ``best`` or any action that does not fail for it.
+        """
+        known = self.known_least() if self.own_actions and not self.constraints else None
+        return self.actions.least_losses(self, best) if known is None else known
 
     def require_rowwise(self, action: Any) -> None:
         """Raise if the loss is random, or mixes draws."""
@@ -110,16 +114,10 @@ class DecisionProblem:
 
     def require_slope(self, best: Any) -> None:
         """Raise if a search on a continuum saw the same risk everywhere, and so found nothing."""
-        actions = self.actions
-        if self.loss.estimates or self._closed_form() is not None or not isinstance(actions, Interval | Box):
+        if self.estimates or self._closed_form() is not None:
             return
-        if isinstance(actions, Interval):
-            others = actions.grid(np.append(self._hints(9), best + np.array([-1e9, -1, 1, 1e9])))
-        else:
-            moves = np.diag(actions.high - actions.low)
-            others = [actions.nearest(best + share * move) for move in moves for share in (-1, -0.1, 0.1, 1)]
-        lowest = self.cost(best)
-        if all(self.cost(other) == lowest for other in others):
+        others, lowest = self.actions.probes(self, best), self.cost(best)
+        if others and all(self.cost(other) == lowest for other in others):
             raise FitError(
                 "The risk is the same for every action tried, so the search found nothing; "
                 "check that the loss depends on the action, and narrow or list the actions."
@@ -127,31 +125,21 @@ class DecisionProblem:
 
     def _closed_form(self) -> Any:
         """The best action for the mean risk without constraints, if the loss knows it."""
-        actions, loss = self.actions, self.loss
-        if loss.estimates and type(actions) is Box and self.quantity.ndim == 2:
-            guesses = [loss.best_action(column, self.weights) for column in self.quantity.T]
-            return None if None in guesses else actions.nearest(np.array(guesses))
-        if not (self.own_actions or (loss.estimates and isinstance(actions, Interval))):
-            return None
-        best = loss.best_action(self.quantity, self.weights)
-        if best is None or not isinstance(actions, Interval | Choices):
-            return best
-        if isinstance(actions, Choices):
-            return actions.values[actions.values.index(best)]
-        if isinstance(actions, Integers):
-            return min(actions.grid([np.floor(best), np.ceil(best)]), key=self.risk_of)
-        return actions.grid([best])[0]
+        free: Any = None
+        if self.estimates and self.quantity.ndim == 2:
+            guesses = [self.loss.best_action(column, self.weights) for column in self.quantity.T]
+            free = None if None in guesses else np.array(guesses)
+        elif self.estimates or self.own_actions:
+            free = self.loss.best_action(self.quantity, self.weights)
+        return None if free is None else self.actions.restrict(self, free)
 
-    def _negligible(self, action: Any) -> float:
+    def negligible(self, action: Any) -> float:
+        """A change in risk near ``action`` that is far below the Monte Carlo error of any set of draws."""
         losses = self.losses(action)
         return 1e-6 * float(self.weights @ np.abs(losses - self.weights @ losses))
 
-    def _hints(self, count: int) -> Array:
-        values = self.quantity.ravel()
-        values = np.append(values[:: max(1, len(values) // 4096)], [values.min(), values.max()])
-        return np.quantile(values, np.linspace(0, 1, count))
-
-    def _slack(self, action: Array) -> Array:
+    def slack(self, action: Array) -> Array:
+        """For each constraint, a value that varies continuously with ``action`` and is negative where it is broken."""
         margins = [c.margins(self.quantity, action) for c in self.constraints]
         if any(margin.dtype == bool for margin in margins):
             raise InputError(

@@ -7,7 +7,7 @@ import numpy as np
 from vbdecide.core.errors import InputError, check_count, check_finite
 from vbdecide.core.types import Array
 from vbdecide.core.weighted import weighted_mean
-from vbdecide.decisions import actions
+from vbdecide.decisions.actions import ActionSet, Simplex, top_k
 from vbdecide.decisions.losses.base import Loss
 
 
@@ -31,8 +31,8 @@ class TopK(Loss):
     def __call__(self, quantity: Array, action: Array) -> Array:
         return self._costs(quantity[:, np.atleast_1d(action)].sum(axis=1))
 
-    def actions(self, shape: tuple[int, ...]) -> actions.ActionSet:
-        return actions.TopK(shape[0], self.k)
+    def actions(self, shape: tuple[int, ...]) -> ActionSet:
+        return top_k.TopK(shape[0], self.k)
 
     def best_action(self, quantity: Array, weights: Array) -> Array:
         return np.sort(np.argsort(self._costs(weighted_mean(quantity, weights)), kind="stable")[: self.k])
@@ -49,6 +49,9 @@ class ChooseBest(TopK):
 
     def __repr__(self) -> str:
         return f"ChooseBest(maximize={self.maximize})"
+
+    def actions(self, shape: tuple[int, ...]) -> ActionSet:
+        return top_k.OneItem(shape[0])
 
 
 @dataclass(frozen=True)
@@ -69,8 +72,8 @@ class Portfolio(Loss):
     def __call__(self, quantity: Array, action: Array) -> Array:
         return self._of_return(quantity @ action)
 
-    def actions(self, shape: tuple[int, ...]) -> actions.Simplex:
-        return actions.Simplex(shape[0])
+    def actions(self, shape: tuple[int, ...]) -> Simplex:
+        return Simplex(shape[0])
 
     def best_action(self, quantity: Array, weights: Array) -> Array | None:
         if self.aversion:

@@ -1,15 +1,16 @@
-"""The search for the vector of least cost in a box or simplex."""
+"""Actions that are a vector with limits on each element, and the search among them."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from vbdecide.core.errors import FitError
+from vbdecide.core.errors import FitError, InputError
 from vbdecide.core.types import Array
-from vbdecide.decisions.actions import Box, Simplex
-from vbdecide.decisions.actions.search import Cost, require_allowed
+from vbdecide.decisions.actions.base import ActionSet, Objective, RiskCurve, points_between, require_allowed
 
+Cost = Callable[[Any], float]
 Slack = Callable[[Array], Array] | None
 
 _MOST_SWEEPS = 300
@@ -17,7 +18,75 @@ _MOST_NARROWINGS = 40
 _UNSETTLED = "The search for the best action did not settle; smooth the loss, or list candidate actions."
 
 
-def search_box(
+class Box(ActionSet):
+    """A vector with each element between its own finite limits.
+
+    Parameters
+    ----------
+    low, high
+        The limits, one for each element. One of the two may be a single number.
+    """
+
+    continuous = True
+    #: Whether the elements add up to one.
+    shares = False
+
+    def __init__(self, low: ArrayLike, high: ArrayLike) -> None:
+        self.low, self.high = (np.array(limit, dtype=float, ndmin=1) for limit in (low, high))
+        if self.low.ndim > 1 or self.high.ndim > 1 or len({1, self.low.size, self.high.size}) > 2:
+            raise InputError("A Box needs two lists of limits of the same length.")
+        self.low, self.high = np.broadcast_arrays(self.low, self.high)
+        if not (np.isfinite(self.high - self.low).all() and (self.low < self.high).all()):
+            raise InputError(f"A Box needs finite limits with low below high, but got {low!r} and {high!r}.")
+
+    def __repr__(self) -> str:
+        return f"Box({self.low.tolist()}, {self.high.tolist()})"
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.low.shape
+
+    def nearest(self, point: Array) -> Array:
+        return np.clip(point, self.low, self.high)
+
+    def scatter(self, uniforms: Array) -> Array:
+        """Points spread over the set, from uniform numbers."""
+        return self.low + uniforms * (self.high - self.low)
+
+    def restrict(self, problem: Objective, free: Any) -> Any:
+        return self.nearest(free) if problem.estimates and not self.shares else super().restrict(problem, free)
+
+    def minimise(self, problem: Objective, start: Any = None, *, local: bool = False) -> list[Any]:
+        box = self
+        if problem.own_actions and problem.quantity.ndim == 1:
+            low, high, reach = problem.quantity.min(), problem.quantity.max(), np.ptp(problem.quantity) or 1.0
+            box = Box(np.full(self.shape, low - reach), high + reach)
+        slack = problem.slack if problem.constraints else None
+        starts = [] if start is None else [start]
+        return _search(problem.cost, problem.risk_of, slack, problem.negligible, box, starts, wide=not local)
+
+    def rivals(self, problem: Objective, optima: list[Any], chosen: Any) -> list[Any]:
+        best, span = optima[0], self.high - self.low
+        if problem.own_actions and problem.quantity.ndim == 1:
+            span = np.full(len(span), np.ptp(problem.quantity))
+        moves = [best + share * move for move in np.diag(span) for share in (-0.2, -0.01, 0.01, 0.2)]
+        return [*optima, *(self.nearest(point) for point in (*points_between(best, chosen), *moves))]
+
+    def least_losses(self, problem: Objective, best: Any) -> Array | None:
+        if problem.estimates and not problem.constraints and not self.shares:
+            return problem.losses(self.nearest(problem.quantity))
+        return None
+
+    def probes(self, problem: Objective, best: Any) -> list[Any]:
+        moves = np.diag(self.high - self.low)
+        return [self.nearest(best + share * move) for move in moves for share in (-1, -0.1, 0.1, 1)]
+
+    def risk_curve(self, problem: Objective, best: Any, chosen: Any, rival: Any, points: int) -> RiskCurve:
+        shares = np.linspace(0, 1, 11).tolist()
+        return RiskCurve("path", [best + share * (chosen - best) for share in shares], shares, 1.0, 0.0)
+
+
+def _search(
     cost: Cost, risk: Cost, slack: Slack, negligible: Cost, actions: Box, starts: Sequence[Array], wide: bool
 ) -> list[Array]:
     """Local optima in a box or simplex, best first.
@@ -30,13 +99,13 @@ def search_box(
     if wide:
         # The scatter is part of the method, not a random sample, so its seed is fixed.
         noise = np.random.default_rng(0).random((min(32 * size, 256), size))
-        scatter = -np.log(noise) if isinstance(actions, Simplex) else actions.low + noise * span
+        scatter = actions.scatter(noise)
         points = [actions.nearest(point) for point in (actions.low + span / 2, *scatter)]
         starts = [*starts, *sorted(points, key=lambda point: (cost(point), slack and -slack(point).min()))[:3]]
 
     def settle(start: Array) -> tuple[float, Array]:
         value, point = _poll(cost, actions, _descend(cost, risk, slack, actions, start), wide)
-        if isinstance(actions, Simplex) or np.isinf(value):
+        if actions.shares or np.isinf(value):
             return value, point
         # Those steps are shares of the box, which may be far wider than anything that the decision turns on.
         for _ in range(_MOST_NARROWINGS):
@@ -80,7 +149,7 @@ def _descend(cost: Cost, risk: Cost, slack: Slack, actions: Box, start: Array) -
     origin = (start - actions.low) / span
     scale = max(abs(risk(place(origin + step)) - level) for step in (0.05, -0.05, 0.05 * np.eye(1, len(span))[0])) or 1
     constraints: list[dict[str, Any]] = []
-    if isinstance(actions, Simplex):
+    if actions.shares:
         constraints.append({"type": "eq", "fun": lambda unit: unit.sum() - 1, "jac": np.ones_like})
     if slack:
         room = np.abs(slack(place(origin + 0.05 * np.eye(1, len(span))[0])) - slack(start)) + np.abs(slack(start))
