@@ -1,11 +1,9 @@
 """The entry point for fitting, and the names of the methods."""
 
-from dataclasses import dataclass, replace
-
 import numpy as np
 
 from vbdecide.approximators.approximation import Approximation, Method, announced
-from vbdecide.approximators.cavi.conjugate import coordinate_ascent
+from vbdecide.approximators.cavi.method import CoordinateAscent
 from vbdecide.approximators.variational.families import Family
 from vbdecide.approximators.variational.laplace import Laplace
 from vbdecide.approximators.variational.linear_response import LinearResponse
@@ -14,16 +12,6 @@ from vbdecide.approximators.variational.objectives import Objective
 from vbdecide.core.errors import unknown
 from vbdecide.core.types import Seed
 from vbdecide.models.base import BaseModel
-
-
-@dataclass(frozen=True)
-class CoordinateAscent(Method):
-    """Exact mean-field updates, for the built-in models that have them."""
-
-    def run(self, model: BaseModel, rng: np.random.Generator) -> Approximation:
-
-        return replace(coordinate_ascent(model, rng=rng), settings=self)
-
 
 METHODS: dict[str, Method] = {
     **{name: Variational(family) for name, family in FAMILIES.items()},

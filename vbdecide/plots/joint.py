@@ -11,7 +11,6 @@ from vbdecide.core.draws import Draws
 from vbdecide.core.errors import InputError
 from vbdecide.core.sample import Sample
 from vbdecide.core.types import Array, Seed
-from vbdecide.decisions.actions import Choices, Interval, TopK
 from vbdecide.decisions.decision import Decision
 from vbdecide.decisions.losses import Squared
 from vbdecide.decisions.quantities.view import View, column_values
@@ -142,13 +141,9 @@ def _draw_boundary(
         for side, style in zip(sides, styles, strict=True):
             zero_line(quantity - decision.problem(side).solve(), style)
         return "where each action lies"
-    best, actions = problem.solve(), problem.actions
-    if isinstance(actions, TopK):
-        rivals = actions.swaps(best)
-    elif isinstance(actions, Choices):
-        rivals = [action for action in actions.values if action is not best]
-    else:
-        kind = "numbers" if isinstance(actions, Interval) else "vectors"
+    best = problem.solve()
+    if (rivals := problem.actions.neighbours(best)) is None:
+        kind = "vectors" if problem.actions.shape else "numbers"
         raise InputError(f"This loss has no boundary to draw, as its actions are {kind}; list them or leave it out.")
     if not 0 < len(rivals) <= _MOST_RIVALS:
         raise InputError(f"A boundary needs from 1 to {_MOST_RIVALS} rival actions; leave the decision out.")
