@@ -208,11 +208,12 @@ def test_a_spoilt_density_does_not_make_the_summary_row_a_draw(fixtures, read_te
 
 @pytest.mark.parametrize("end", ["\n", "\r\n"])
 def test_rows_keep_their_values_and_line_numbers_across_batches(read_text, every_file_is_large, monkeypatch, end):
-    monkeypatch.setattr("vbdecide.interop.files.stan_csv._BATCH_CELLS", 10)
+    monkeypatch.setattr("vbdecide.interop.files.csv_table.BATCH_CHARACTERS", 20)
+    monkeypatch.setattr("vbdecide.interop.files.csv_table._HEAD_LINES", 3)
     rows = ["lp__,a,b,c", *(f"-1,{i},{i}.5,{-i}" for i in range(20))]
     draws = read_text(end.join(rows), variables=["a", "c"])
     assert (draws["a"].tolist(), (-draws["c"]).tolist()) == (list(range(20)),) * 2
     # Together the two rows have the right number of values.
     rows[13:15] = "-1,2,3", "-1,2,3,4,5"
-    with pytest.raises(vb.InputError, match="line 14: the row has 3 of 4"):
+    with pytest.raises(vb.InputError, match="line 14: the row has 3 cell"):
         read_text(end.join(rows))

@@ -164,3 +164,17 @@ def test_a_line_of_units_is_not_the_header(read_text, units):
 
 def test_a_header_under_a_title_is_not_taken_for_units(read_text):
     assert list(read_text("Draws, run 3\n(Intercept),x\n1.5,2\n2.5,4\n3.5,1\n")) == ["(Intercept)", "x"]
+
+
+def test_labels_that_are_also_statistics_lose_no_draws(read_text):
+    rows = [f"{('min', 'max', 'low', 'total')[i % 4]},{i}.5" for i in range(400)]
+    assert read_text("\n".join(["scenario,x", *rows])).n_draws == 400
+
+
+@pytest.mark.parametrize("index", [False, True])
+@pytest.mark.parametrize(("label", "below"), [("Mean", 0), ("Total", 2), ("Checked by us", 0), ("Subtotal", 5)])
+def test_a_row_that_is_not_a_draw_is_named(read_text, index, label, below):
+    lines = FRAME.to_csv(index=index).splitlines()
+    lines.insert(len(lines) - below, label + ",1" * (2 + index))
+    with pytest.raises(vb.InputError, match=f"line {14 - below}: the row that begins '{label}' is not a draw"):
+        read_text("\n".join(lines))

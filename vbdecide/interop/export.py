@@ -8,7 +8,7 @@ import numpy as np
 
 from vbdecide.core.runtime import replacing
 from vbdecide.core.types import Array
-from vbdecide.interop.files.cells import FORMULA
+from vbdecide.interop.files.dialect import FORMULA
 from vbdecide.interop.objects import as_draws
 
 _NUMBER = re.compile(r"[+-][0-9]*\.?[0-9]+(e[+-]?[0-9]+)?")
@@ -18,6 +18,16 @@ def to_arviz(draws: Any) -> Any:
     """Draws, or a reference's, as the installed ArviZ holds them: ``InferenceData`` before 1.0, else ``DataTree``.
 
     Shorter chains are padded with NaN. ArviZ ignores weights; they are kept in ``sample_stats.log_weight``.
+
+    Parameters
+    ----------
+    draws
+        ``Draws``, a ``Reference``, or any fit that :func:`as_draws` takes.
+
+    Returns
+    -------
+    arviz.InferenceData or xarray.DataTree
+        The group ``posterior``, and ``sample_stats`` where divergences are known.
     """
     import arviz
     import xarray as xr
@@ -44,6 +54,13 @@ def write_csv(frame: Any, path: str | os.PathLike[str]) -> None:
     """Write a DataFrame, or anything with ``to_frame()``, so that a spreadsheet runs none of its text.
 
     Text that begins like a formula gets a leading apostrophe, which :func:`vbdecide.read` takes off again.
+
+    Parameters
+    ----------
+    frame
+        A DataFrame, ``Draws``, a report or a comparison. An index that holds labels becomes the first columns.
+    path
+        The file to write. It is replaced only once the new one is whole.
     """
     import pandas as pd
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from vbdecide.core.errors import InputError
 from vbdecide.core.types import Array
-from vbdecide.interop.files.header import Header
+from vbdecide.interop.files.header import Cells, Header
 from vbdecide.interop.files.raw import RawDraws, Request
 
 
@@ -34,7 +34,7 @@ def from_mapping(named: Mapping[Any, Any], name: str, request: Request) -> RawDr
     values = np.empty((len(header.needed), next(iter(lengths), 0)))
     for row, column in zip(values, header.needed, strict=True):
         row[:] = arrays[columns[column]]
-    raw = header.assemble(values.T, blocks=blocks)
+    raw = header.assemble(Cells(values.T), blocks=blocks)
     raw.unusable |= unusable
     raw.layout = ()
     raw.variables = {key: raw.variables[key] for key in arrays if key in raw.variables} | raw.variables
@@ -47,18 +47,17 @@ def from_frame(frame: Any, request: Request) -> RawDraws:
         frame = frame.reset_index(levels)
     names = [_column_name(label) for label in frame.columns]
     header = Header(names, request, "the DataFrame")
-    values, problems = np.full((len(header.needed), len(frame)), np.nan), {}
+    values, words, problems = np.full((len(header.needed), len(frame)), np.nan), {}, {}
     for row, at in zip(values, header.needed.tolist(), strict=True):
         column = frame.iloc[:, at]
         if column.dtype.kind in "biuf":
             row[:] = column.to_numpy(float, na_value=np.nan)
         elif (numbers := as_numbers(column.tolist())) is not None and numbers.ndim == 1:
             row[:] = numbers
-        elif at == header.roles.get("chain") and column.notna().all():
-            row[:] = column.factorize()[0]
         else:
+            words[at] = np.where(column.notna(), column.astype(str), None)
             problems[at] = f"column {names[at]!r} of the DataFrame does not hold numbers; convert it."
-    return header.assemble(values.T, problems=problems)
+    return header.assemble(Cells(values.T, words), problems=problems)
 
 
 def from_numpyro_run(run: Any, request: Request) -> RawDraws:

@@ -1,7 +1,8 @@
-"""ArviZ data of either generation, and plain xarray datasets."""
+"""ArviZ data of either generation, in memory or in its files, and plain xarray datasets."""
 
 from collections.abc import Mapping
 from datetime import date
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,24 @@ import numpy as np
 from vbdecide.core.errors import InputError
 from vbdecide.core.types import Array
 from vbdecide.interop.files.raw import NOT_LOADED, RawDraws, Request, check_size, listed
+
+
+def recognises(head: bytes) -> bool:
+    """Whether a file is HDF5, as netCDF 4 is."""
+    return head.startswith(b"\x89HDF\r\n\x1a\n")
+
+
+def load(path: Path, request: Request) -> RawDraws:
+    """Read the requested variables of the posterior group."""
+    import xarray as xr
+
+    groups = xr.open_groups(path, engine="h5netcdf", phony_dims="access", decode_timedelta=False)
+    try:
+        named = {key.strip("/"): group for key, group in groups.items() if key != "/"}
+        return from_groups(named or groups_of(groups["/"]), str(path), request)
+    finally:
+        for group in groups.values():
+            group.close()
 
 
 def from_groups(groups: Mapping[str, Any], name: str, request: Request) -> RawDraws:

@@ -1,13 +1,13 @@
-"""Find a table's delimiter, header and decimal mark from its first lines."""
+"""Find a table's delimiter, header and decimal mark from its first lines, and read numbers as it spells them."""
 
 import csv
+import math
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from vbdecide.core.errors import InputError
-from vbdecide.interop.files.cells import FORMULA, decimal_mark, is_value
 
 # A comma can be a decimal mark and a space can be padding, so they come late. The last stands for one column.
 _DELIMITERS = "\t;|, \x1f"
@@ -15,6 +15,12 @@ _CELLS_EXAMINED = 5000
 _ROWS_EXAMINED = 40
 # R calls a coefficient (Intercept).
 _UNIT = re.compile(r"\((?!Intercept\)).*\)|\[[^,\d]*\]|[-%$\u2013\u20ac\u00a3]")
+_WORDS = {"true": 1.0, "false": 0.0} | dict.fromkeys(("", "na", "n/a", "#n/a", "null", "none", "<na>"), math.nan)
+# Tables that turn a number with the given decimal mark into Python's spelling, with commas between thousands.
+_SPELLINGS = {".": str.maketrans("\u2212", "-"), ",": str.maketrans("\u2212,.", "-.,")}
+# Text that a spreadsheet would run.
+FORMULA = re.compile(r"\s*[=+\-@\t\r]")
+_GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([,' \u00a0\u202f\u2019])\d{3}(\1\d{3})*(\.\d*)?")
 
 
 @dataclass(frozen=True)
@@ -25,15 +31,43 @@ class Dialect:
     names: list[str]
     header_line: int
     start: int
-    titles: int
-    mark: str
-    has_units: bool
+    titles: int = 0
+    mark: str = "."
+    has_units: bool = False
+
+
+def number(cell: str, mark: str = ".") -> float | None:
+    """The value of a cell whose decimal mark is ``mark``: NaN if it is missing, None if it is text."""
+    text = cell.strip()
+    if text.lower() in _WORDS:
+        return _WORDS[text.lower()]
+    text = text.translate(_SPELLINGS[mark])
+    if grouped := _GROUPED.fullmatch(text):
+        text = text.replace(grouped[1], "")
+    try:
+        return None if "_" in text else float(text)
+    except ValueError:
+        return None
+
+
+def is_value(cell: str) -> bool:
+    """Whether a cell holds a number, with either decimal mark, or a word for a missing one."""
+    return bool(cell.strip()) and any(number(cell, mark) is not None for mark in _SPELLINGS)
+
+
+def decimal_mark(cells: Iterable[str]) -> str | None:
+    """The mark that the cells which can be read in only one way use; None if no cell settles it."""
+    votes: Counter[str] = Counter()
+    for cell in cells:
+        if len(marks := [mark for mark in _SPELLINGS if number(cell, mark) is not None]) == 1:
+            votes[marks[0]] += 1
+    return votes.most_common(1)[0][0] if votes else None
 
 
 def split(line: str, delimiter: str) -> list[str]:
     """The cells of one line."""
     if '"' not in line:
-        return line.split() if delimiter == " " else line.rstrip("\n").split(delimiter)
+        return line.split() if delimiter == " " else line.split(delimiter)
     text = line.strip() if delimiter == " " else line
     return next(csv.reader([text], delimiter=delimiter, skipinitialspace=True))
 
@@ -49,25 +83,25 @@ def find_dialect(lines: Sequence[tuple[int, str]], comment: tuple[int, str] | No
             continue
         has_units = start > 1 and _are_units(rows[start - 1], rows[start - 2], width)
         if names := _counted_names(rows[start]):
-            number, start, titles = lines[start][0], start + 1, start
+            at, start, titles = lines[start][0], start + 1, start
         elif start:
             titles = start - 1 - has_units
-            number, names = lines[titles][0], _rejoined(rows[titles])
+            at, names = lines[titles][0], _rejoined(rows[titles])
         elif comment:
-            number, names, titles = comment[0], _rejoined(split(comment[1].lstrip("# "), delimiter)), 0
+            at, names, titles = comment[0], _rejoined(split(comment[1].lstrip("# "), delimiter)), 0
         else:
-            number, names, titles = lines[0][0], [], 0
+            at, names, titles = lines[0][0], [], 0
         if len(names) == width - 1 and names and _are_row_names([row[0] for row in rows[start:]]):
             names = ["", *names]
         filled = max((_filled_width(row) for row in rows[start:] if len(row) == width), default=0)
         # Where they cannot have split the line, a title or a comment is the likelier thing to stand above numbers.
         if not any(names) or len(names) < filled or _filled_width(names) > width or (names[1:] and not any(names[1:])):
-            misfit = misfit or (number, len(names), width)
+            misfit = misfit or (at, len(names), width)
             continue
         if width == 1 and misfit and not all(is_value(row[0]) for row in rows[start:]):
             continue
         names = names[: max(_filled_width(names), filled)]
-        return Dialect(delimiter, names, number, start, titles, _mark(lines[start:], delimiter, name), has_units)
+        return Dialect(delimiter, names, at, start, titles, _mark(lines[start:], delimiter, name), has_units)
     if misfit and misfit[1]:
         raise InputError(
             f"{name}, line {misfit[0]}: the line above the numbers does not name their {misfit[2]} columns; "
@@ -127,17 +161,17 @@ def _are_row_names(cells: Sequence[str]) -> bool:
 
 def _mark(lines: Sequence[tuple[int, str]], delimiter: str, name: str) -> str:
     marked: list[tuple[int, str]] = []
-    for number, line in lines:
-        marked += [(number, cell) for cell in split(line, delimiter) if "." in cell or "," in cell]
+    for at, line in lines:
+        marked += [(at, cell) for cell in split(line, delimiter) if "." in cell or "," in cell]
         if len(marked) > _CELLS_EXAMINED:
             break
     if mark := decimal_mark(cell for _, cell in marked[:_CELLS_EXAMINED]):
         return mark
     usual = "," if delimiter == ";" else "."
-    for number, cell in marked[:_CELLS_EXAMINED]:
+    for at, cell in marked[:_CELLS_EXAMINED]:
         if usual not in cell and is_value(cell):
             raise InputError(
-                f"{name}, line {number}: {cell.strip()!r} may have a decimal mark or a thousands separator; "
+                f"{name}, line {at}: {cell.strip()!r} may have a decimal mark or a thousands separator; "
                 "save the table with commas between cells, decimal points and no thousands separators."
             )
     return usual

@@ -1,12 +1,13 @@
 """The role of each column of a table of draws, and the draws that its rows then make."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from vbdecide.core.errors import InputError
 from vbdecide.core.types import Array
-from vbdecide.interop.files import stan_rows
+from vbdecide.interop.files import stan_csv
 from vbdecide.interop.files.columns import Variable, group_columns, lone_elements, renumbered
 from vbdecide.interop.files.raw import NOT_LOADED, RawDraws, Request, listed
 
@@ -22,6 +23,27 @@ _ROW_NAMES = ("", "unnamed: 0", "unnamed: 0.1", "...1", "row.names", "rownames",
 _MOST_COLUMNS = 2_000_000
 
 
+@dataclass(frozen=True)
+class Cells:
+    """The needed columns of a table. ``values`` is NaN at text; ``words`` holds that text, by column, and else None."""
+
+    values: Array
+    words: Mapping[int, Array] = field(default_factory=dict)
+
+    def rows(self, chosen: Array | slice) -> "Cells":
+        """The chosen rows alone."""
+        return Cells(self.values[chosen], {at: words[chosen] for at, words in self.words.items()})
+
+    @staticmethod
+    def stacked(parts: Sequence["Cells"]) -> "Cells":
+        """The rows of each part in turn."""
+        words = {
+            at: np.concatenate([part.words.get(at, np.full(len(part.values), None)) for part in parts])
+            for at in sorted({at for part in parts for at in part.words})
+        }
+        return Cells(np.concatenate([part.values for part in parts]), words)
+
+
 class Header:
     """The names of a table's columns, sorted into variables and bookkeeping.
 
@@ -29,6 +51,8 @@ class Header:
     ----------
     needed
         The columns to load, in order.
+    leading
+        The first column and the first named one, where a row's label would stand. They are always loaded.
     roles
         The column that holds the chain, the draw's number, the log weight and so on, where there is one.
         In Stan's own output (``stan``) only names that end in two underscores can have a role.
@@ -50,7 +74,7 @@ class Header:
         self.names = [column.strip() for column in names]
         self.roles, self.bookkeeping = _find_roles(self.names, stan)
         _check_not_a_summary(self.names, self.origin)
-        self.stats = {self.names[at]: at for at in self.bookkeeping if self.names[at] in stan_rows.TELLING_COLUMNS}
+        self.stats = {self.names[at]: at for at in self.bookkeeping if self.names[at] in stan_csv.TELLING_COLUMNS}
         chosen = sorted(set(range(len(names))).difference(self.bookkeeping))
         found, self.index_base = group_columns(self.names, chosen, self.origin, 1 if stan else base)
         counted_from = self.index_base if request.index_base is None else request.index_base
@@ -64,24 +88,28 @@ class Header:
                 self.variables |= elements
                 self.skipped.append(key)
         columns = [variable.columns.ravel() for variable in self.variables.values()]
-        self.needed = np.unique(np.concatenate([[*self.roles.values(), *self.stats.values()], *columns])).astype(int)
+        self.leading = {0, next((at for at, name in enumerate(self.names) if name), 0)} if names else set()
+        special = [*self.leading, *self.roles.values(), *self.stats.values()]
+        self.needed = np.unique(np.concatenate([special, *columns])).astype(int)
 
     def assemble(
         self,
-        values: Array,
+        cells: Cells,
         comments: Sequence[tuple[int, str]] = (),
         problems: Mapping[int, str] | None = None,
         blocks: Mapping[str, Array] | None = None,
     ) -> RawDraws:
-        """Draws from the ``needed`` columns' values.
+        """Draws from the ``needed`` columns' cells.
 
         ``problems`` says why a column does not hold numbers. ``blocks`` are further variables for the same rows.
         """
         raw = RawDraws(self.name, index_base=self.index_base, origin=self.origin, layout=self.names)
-        problems = problems or {}
+        values, problems = cells.values, problems or {}
         stats, roles = ({k: self._column(values, at) for k, at in c.items()} for c in (self.stats, self.roles))
         variables = dict(self.variables)
         for role, at in self.roles.items():
+            if role == "chain" and at in cells.words and all(cells.words[at]):
+                roles[role] = _codes(cells.words[at])
             if len(empty := np.flatnonzero(np.isnan(roles[role]))):
                 why = problems.get(at, f"it is empty in draw {empty[0] + 1}; fill it or remove the row.")
                 raise InputError(f"{self.name}: column {self.names[at]!r} cannot be used: {why}")
@@ -89,7 +117,7 @@ class Header:
             if role != "log_weight" and np.any(roles[role] != np.round(roles[role])):
                 variables[self.names[at]] = Variable(np.array(at))
                 del roles[role]
-        rows = np.arange(stan_rows.first_draw(raw, len(values), stats, comments), len(values))
+        rows = np.arange(stan_csv.first_draw(raw, len(values), stats, comments), len(values))
         if "warm_up" in roles and (warm_up := roles["warm_up"][rows] != 0).any():
             raw.set_aside.append(f"{warm_up.sum()} rows are marked as warm-up.")
             rows = rows[~warm_up]
@@ -103,7 +131,7 @@ class Header:
         elif weights := [key for key in variables if key.lower().strip("._") in ("weight", "weights", "lw")]:
             raw.set_aside.append(f"{weights[0]!r} is read as a variable; to weight draws, add a column .log_weight.")
         raw.diverging = roles["diverging"][kept] != 0 if "diverging" in roles else None
-        raw.log_ratios = stan_rows.log_ratios({key: column[kept] for key, column in stats.items()}, comments)
+        raw.log_ratios = stan_csv.log_ratios({key: column[kept] for key, column in stats.items()}, comments)
         if aside := [self.names[at] or "(row names)" for at in self.bookkeeping if self.names[at] not in variables]:
             raw.set_aside.append(f"Sampler and bookkeeping columns are not variables: {listed(aside, 12)}.")
         raw.variables = {key: block[kept] for key, block in (blocks or {}).items()}
@@ -119,6 +147,12 @@ class Header:
 
     def _column(self, values: Array, at: int) -> Array:
         return values[:, np.searchsorted(self.needed, at)]
+
+
+def _codes(labels: Array) -> Array:
+    """The labels, numbered in order of first appearance."""
+    seen: dict[object, int] = {}
+    return np.array([seen.setdefault(label, len(seen)) for label in labels])
 
 
 def _check_not_a_summary(names: Sequence[str], origin: str) -> None:

@@ -9,15 +9,14 @@ from typing import Any
 
 from vbdecide.core.draws import Draws
 from vbdecide.core.errors import InputError
-from vbdecide.interop.files import netcdf, npz, stan_csv, tables
-from vbdecide.interop.files import posteriordb_json as json_draws
+from vbdecide.interop.files import arviz_data, csv_table, json_draws, npz
+from vbdecide.interop.files.compression import open_bytes
 from vbdecide.interop.files.raw import NOT_LOADED, RawDraws, Request, to_draws
-from vbdecide.interop.files.streams import open_bytes
 
 PathLike = str | os.PathLike[str]
 
-# Each is a module with recognises(head) and load(path, request). The first to recognise a file reads it.
-FORMATS = [netcdf, npz, json_draws, stan_csv, tables]
+# Each is a module with recognises(head) and load(path, request). Any other file is read as a table.
+FORMATS = [arviz_data, npz, json_draws]
 LARGE_BYTES = 20_000_000
 _HEAD_BYTES = 1 << 16
 
@@ -29,7 +28,7 @@ def read(
     elements: Mapping[str, Collection[tuple[Any, ...]]] | None = None,
     index_base: int | None = None,
 ) -> Draws:
-    """Read draws from a file, or from several that are the chains of one fit.
+    r"""Read draws from a file, or from several that are the chains of one fit.
 
     Parameters
     ----------
@@ -48,6 +47,16 @@ def read(
     -------
     Draws
         Its ``source`` names the method and says which rows and columns were set aside.
+
+    Examples
+    --------
+    >>> import pathlib, tempfile
+    >>> import vbdecide as vb
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     path = pathlib.Path(folder, "draws.csv")
+    ...     _ = path.write_text("mu,b[1],b[2]\n0.1,1.5,2.5\n0.3,1.2,2.9\n")
+    ...     vb.read(path)
+    Draws(2 draws, 1 chain(s): mu, b[2])
     """
     several = isinstance(path_or_paths, Iterable) and not isinstance(path_or_paths, str)
     given: list[Any] = [*path_or_paths] if several else [path_or_paths]  # type: ignore[misc]
@@ -81,7 +90,7 @@ def _load(path: Path, request: Request) -> RawDraws:
             head = stream.read(_HEAD_BYTES)
         if not head.strip():
             raise InputError(f"{path} is empty; check that the fit finished.")
-        return next(format_ for format_ in FORMATS if format_.recognises(head)).load(path, request)
+        return next((format_ for format_ in FORMATS if format_.recognises(head)), csv_table).load(path, request)
     except (OSError, EOFError, zlib.error, zipfile.BadZipFile) as error:
         cause = " ".join(str(getattr(error, "strerror", None) or error).split())
         raise InputError(f"Cannot read {path}: {cause}; check that it is whole and readable.") from None

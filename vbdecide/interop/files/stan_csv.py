@@ -1,98 +1,122 @@
-"""CmdStan's CSV output, of every method, read a few lines at a time so that only the needed columns are held."""
+"""CmdStan's CSV: what its settings, comments and sampler columns say about its rows."""
 
+import math
 import re
-from collections.abc import Iterator
-from itertools import chain, islice
-from pathlib import Path
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from vbdecide.core.errors import InputError
-from vbdecide.interop.files import stan_rows, tables
-from vbdecide.interop.files.header import Header
-from vbdecide.interop.files.raw import RawDraws, Request, check_size
-from vbdecide.interop.files.streams import numbered_lines, open_bytes
+from vbdecide.core.types import Array
+from vbdecide.interop.files.raw import RawDraws
 
-_BATCH_CELLS = 30_000
-_HEADER = re.compile(rb"(?:#[^\n]*\n|\r?\n)*+(?:lp|lp_approx|log_p)__,[\w.:,]*[\w.](?:\r?\n|,?\Z)")
-
-
-def recognises(head: bytes) -> bool:
-    """Whether the header is as Stan writes it. Output that was saved again in another form is a table."""
-    return bool(_HEADER.match(head.removeprefix(b"\xef\xbb\xbf")))
+_SETTING = re.compile(r"#\s*(\w+)\s*=\s*([\w.+-]*)")
+_HEADER = re.compile(r"(?:lp|lp_approx|log_p)__,[\w.:,]*[\w.]")
+_TRUE = ("true", "1")
+_MARKS = {"lp_approx__": "pathfinder", "log_q__": "laplace", "treedepth__": "nuts", "accept_stat__": "mcmc"}
+# The sampler columns that the functions below look at.
+TELLING_COLUMNS = {"lp__", "log_p__", "log_g__", "converged__", *_MARKS}
 
 
-def load(path: Path, request: Request) -> RawDraws:
-    """Read the requested columns, checking every row's length."""
-    comments: list[tuple[int, str]] = []
-    with open_bytes(path) as stream:
-        lines = _content(numbered_lines(stream, path), comments)
-        number, line = next(lines)
-        stan = any("stan_version" in text for _, text in comments)
-        header = Header(line.decode(errors="replace").split(","), request, str(path), number, stan=stan)
-        rows = _rows(lines, header, comments)
-        if (first := next(rows, None)) is None:
-            raise InputError(f"{path} holds no draws; check that the fit finished.")
-        try:
-            values = np.loadtxt(chain([first], rows), delimiter=",", ndmin=2)
-        except InputError:
-            raise
-        except ValueError:
-            # The table reader is slower, but says which cell is not a number and keeps the other variables.
-            return tables.load(path, request)
-    return header.assemble(values, comments)
+def is_header(line: str) -> bool:
+    """Whether a line names the columns as Stan does."""
+    return bool(_HEADER.fullmatch(line))
 
 
-def _content(lines: Iterator[tuple[int, bytes]], comments: list[tuple[int, str]]) -> Iterator[tuple[int, bytes]]:
-    """The header and the rows. Each comment is kept with the number of rows above it."""
-    n = -1
-    for number, line in lines:
-        if number == 1:
-            line = line.removeprefix(b"\xef\xbb\xbf")
-        if line.startswith(b"#"):
-            comments.append((max(n, 0), line[:200].decode(errors="replace")))
-        elif line.lstrip(b", \t\r\n"):
-            n += 1
-            yield number, line
-
-
-def _rows(lines: Iterator[tuple[int, bytes]], header: Header, comments: list[tuple[int, str]]) -> Iterator[bytes]:
-    """Each row, reduced to the needed columns. Rows are cut up in batches, since a call for each costs too much."""
-    width, needed, n = len(header.names), header.needed, 0
-    # Where runs of needed columns begin and end.
-    edges = np.flatnonzero(np.diff(np.isin(np.arange(-1, width + 1), needed)))
-    for first in lines:
-        numbers, rows = zip(first, *islice(lines, _BATCH_CELLS // width), strict=True)
-        n += len(rows)
-        text = np.frombuffer(bytearray().join([*rows, b"" if rows[-1].endswith(b"\n") else b"\n"]), np.uint8)
-        ends = np.append(np.cumsum([len(row) for row in rows])[:-1], len(text))
-        text[ends - 1] = ord(",")
-        commas = np.flatnonzero(text == ord(","))
-        found = np.diff(np.searchsorted(commas, ends), prepend=0)
-        if len(wrong := np.flatnonzero(found != width)):
-            raise _damaged(header, numbers[wrong[0]], f"has {found[wrong[0]]} of {width} values")
-        if not (rows[-1].endswith(b"\n") or _ends_whole(rows[-1], n, comments)):
-            raise _damaged(header, numbers[-1], "stops in or just after its last value")
-        check_size(header.name, n * len(needed))
-        cells = np.arange(len(rows))[:, None] * width + edges
-        cuts = np.where(cells, commas[cells - 1] + 1, 0)
-        text[cuts[:, -1] - 1] = ord("\n")
-        lengths = np.diff(cuts.ravel(), prepend=0, append=len(text))
-        yield from text[np.repeat(np.arange(len(lengths)) % 2 == 1, lengths)].tobytes().split(b"\n")[:-1]
-
-
-def _damaged(header: Header, line: int, problem: str) -> InputError:
-    return InputError(
-        f"{header.name}, line {line}: the row {problem}, so the file is cut off or damaged; "
-        "copy it or run the fit again."
-    )
-
-
-def _ends_whole(line: bytes, n: int, comments: list[tuple[int, str]]) -> bool:
+def ends_whole(row: str, n: int, comments: Sequence[tuple[int, str]]) -> bool:
     """Stan ends every line, so a last row without an end is whole only if no row and no digit is missing."""
-    config = stan_rows.settings(comments)
-    if (promised := stan_rows.promised_rows(config)) is None:
+    config = settings(comments)
+    if (promised := promised_rows(config)) is None:
         return True
-    digits = re.sub(rb"e.*|\D", b"", line.rpartition(b",")[2]).lstrip(b"0")
+    digits = re.sub(r"e.*|\D", "", row.rpartition(",")[2]).lstrip("0")
     # Stan leaves out trailing zeros, so one digit fewer is common.
-    return n == promised and len(digits) >= (stan_rows.count(config, "sig_figs") or 6) - 1
+    return n == promised and len(digits) >= (count(config, "sig_figs") or 6) - 1
+
+
+def settings(comments: Sequence[tuple[int, str]]) -> dict[str, str]:
+    """The ``name = value`` pairs in comments, each given with the number of rows above it."""
+    matches = (_SETTING.match(text) for _, text in reversed(comments))
+    return {match[1]: match[2].lower() for match in matches if match}
+
+
+def promised_rows(config: Mapping[str, str]) -> int | None:
+    """How many rows a finished run writes, where the settings say."""
+    method = config.get("method")
+    if method == "sample" and "num_samples" in config:
+        return _warm_up_rows(config) + _thinned(config, "num_samples")
+    if method == "variational":
+        return count(config, "output_samples") + 1
+    if method == "pathfinder" and count(config, "num_paths") > 1 and config.get("psis_resample", "1") in _TRUE:
+        return count(config, "num_psis_draws")
+    return count(config, "draws" if method == "laplace" else "num_draws") or None
+
+
+def first_draw(raw: RawDraws, n: int, stats: Mapping[str, Array], comments: Sequence[tuple[int, str]]) -> int:
+    """The number of leading rows that are not draws. Records them, and the method, on ``raw``."""
+    config = settings(comments)
+    if config.get("method") in ("optimize", "optim", "diagnose") or "converged__" in stats:
+        raise InputError(
+            f"{raw.name} holds a point estimate from Stan's optimiser, not draws; "
+            "run the laplace, variational or pathfinder method to get draws."
+        )
+    raw.method = _method(config, stats)
+    raw.independent = raw.method in ("meanfield", "fullrank", "advi", "laplace")
+    raw.approximate = raw.independent or raw.method == "pathfinder"
+    raw.resampled = raw.method == "pathfinder" and config.get("psis_resample", "true") in _TRUE
+    raw.in_chain_order = "method" in config
+    if (promised := promised_rows(config)) and n < promised:
+        raw.set_aside.append(f"{raw.name} has {n} of the {promised} rows that its settings promise.")
+    if raw.method in ("meanfield", "fullrank", "advi"):
+        # CmdStan writes zeros for the densities of the summary row; before 2.19 it wrote no densities at all.
+        densities = [stats[key][:1] for key in ("log_p__", "log_g__") if key in stats]
+        if n and (n == promised or not np.any(np.nan_to_num(densities, posinf=0, neginf=0))):
+            raw.set_aside.append("The first row is ADVI's summary, not a draw.")
+            return 1
+    warm_up = _warm_up_rows(config)
+    already_removed = n == _thinned(config, "num_samples") and any(
+        row == 0 and "Adaptation terminated" in text for row, text in comments
+    )
+    if not warm_up or already_removed:
+        return 0
+    if n <= warm_up:
+        raise InputError(f"{raw.name} ends within its {warm_up} warm-up rows; let the run finish.")
+    raw.set_aside.append(f"The first {warm_up} rows of each chain are warm-up.")
+    return warm_up
+
+
+def log_ratios(stats: Mapping[str, Array], comments: Sequence[tuple[int, str]]) -> Array | None:
+    """Log posterior minus log approximation, where the rows are plain draws of that approximation."""
+    config = settings(comments)
+    pairs = [("log_p__", "log_g__")]
+    # Without the Jacobian, Laplace's two densities are on different scales.
+    if config.get("jacobian") in _TRUE:
+        pairs.append(("log_p__", "log_q__"))
+    if config.get("psis_resample", "true") not in _TRUE:
+        pairs.append(("lp__", "lp_approx__"))
+    for target, proposal in pairs:
+        if target in stats and proposal in stats and stats[target].any():
+            ratios = stats[target] - stats[proposal]
+            return ratios if np.isfinite(ratios.max()) else None
+    return None
+
+
+def _method(config: Mapping[str, str], stats: Mapping[str, Array]) -> str | None:
+    if config.get("method") == "variational" or "log_g__" in stats:
+        return config["algorithm"] if config.get("algorithm") in ("meanfield", "fullrank") else "advi"
+    return next((method for column, method in _MARKS.items() if column in stats), None)
+
+
+def count(config: Mapping[str, str], key: str) -> int:
+    """A whole-number setting, or 0 if there is none."""
+    return int(config[key]) if re.fullmatch(r"[0-9]{1,12}", config.get(key, "")) else 0
+
+
+def _thinned(config: Mapping[str, str], key: str) -> int:
+    return math.ceil(count(config, key) / (count(config, "thin") or 1))
+
+
+def _warm_up_rows(config: Mapping[str, str]) -> int:
+    if config.get("save_warmup") not in _TRUE or config.get("algorithm") == "fixed_param":
+        return 0
+    # RStan's name for the setting is warmup.
+    return _thinned(config, "num_warmup" if "num_warmup" in config else "warmup")

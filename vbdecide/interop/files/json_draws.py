@@ -8,8 +8,8 @@ import numpy as np
 
 from vbdecide.core.errors import InputError
 from vbdecide.interop.files.arrays import from_mapping
+from vbdecide.interop.files.compression import open_bytes
 from vbdecide.interop.files.raw import RawDraws, Request, join
-from vbdecide.interop.files.streams import open_bytes
 
 MOST_BYTES = 250_000_000
 

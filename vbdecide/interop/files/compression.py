@@ -2,13 +2,8 @@
 
 import gzip
 import zipfile
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
-
-from vbdecide.core.errors import InputError
-
-LONGEST_LINE = 100_000_000
 
 
 def open_bytes(path: Path) -> Any:
@@ -23,13 +18,3 @@ def open_bytes(path: Path) -> Any:
             if len(members) == 1 and not members[0].endswith(".npy"):
                 return archive.open(members[0])
     return path.open("rb", buffering=1 << 20)
-
-
-def numbered_lines(stream: Any, path: Path) -> Iterator[tuple[int, Any]]:
-    """Each line of a text or binary stream with its number, from 1."""
-    number = 0
-    while line := stream.readline(LONGEST_LINE):
-        number += 1
-        if len(line) == LONGEST_LINE:
-            raise InputError(f"{path}, line {number}: the limit is {LONGEST_LINE:,} characters; save fewer variables.")
-        yield number, line

@@ -1,0 +1,235 @@
+"""Delimited text with one draw on each line, as CmdStan, R, pandas and spreadsheets write it."""
+
+import csv
+import io
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import chain
+from pathlib import Path
+from typing import Any, TextIO
+
+import numpy as np
+
+from vbdecide.core.errors import InputError
+from vbdecide.core.types import Array
+from vbdecide.interop.files import stan_csv
+from vbdecide.interop.files.compression import open_bytes
+from vbdecide.interop.files.dialect import Dialect, find_dialect, number, split
+from vbdecide.interop.files.header import Cells, Header
+from vbdecide.interop.files.raw import RawDraws, Request, check_size
+
+LONGEST_LINE = 100_000_000
+# Rows are parsed a batch at a time, so that only the needed columns are ever held whole.
+BATCH_CHARACTERS = 4_000_000
+_HEAD_LINES, _HEAD_CHARACTERS = 1000, 5_000_000
+# A spreadsheet's error values begin with # too.
+_COMMENT = re.compile(r'\s*"?#(?!N/A|DIV/0|VALUE!|NUM!|REF!|NAME\?|NULL!|#+[,;\t])')
+_EMPTY = re.compile(r'[\s,;|"\x1a]*|sep=.\s*|```\w*\s*')
+_NUMBER_STARTS = frozenset("-0123456789")
+_TOTAL = re.compile(r"((grand )?totals?|sum):?", re.IGNORECASE)
+_STATISTIC = re.compile(r"((grand |sub)?totals?|sum|mean|average|median|sd|std|min|max|count):?", re.IGNORECASE)
+
+
+def load(path: Path, request: Request) -> RawDraws:
+    """Read the requested columns, checking every row's length."""
+    try:
+        with io.TextIOWrapper(open_bytes(path), encoding="utf-8-sig") as stream:
+            return _read(_Lines(stream, str(path)), request)
+    except UnicodeDecodeError:
+        raise InputError(
+            f"{path} is not UTF-8 text, netCDF or .npz; save it as one of those (in a spreadsheet: CSV UTF-8)."
+        ) from None
+    except csv.Error as error:
+        raise InputError(f"{path} is not a table ({error}); check its quotes.") from None
+
+
+class _Lines:
+    """A file's lines without the empty ones. Each comment is kept, with the count of other lines above it."""
+
+    def __init__(self, stream: TextIO, name: str) -> None:
+        self.stream, self.name = stream, name
+        self.comments: list[tuple[int, str]] = []
+        self.comment_above: tuple[int, str] | None = None
+        self.unended: str | None = None
+        self.n_read = self.n_kept = 0
+
+    def batch(self, characters: int) -> tuple[Array, list[str]] | None:
+        """The numbers and the text of the next lines; None at the end of the file."""
+        text, rest = self.stream.read(characters), self.stream.readline(LONGEST_LINE)
+        if not text:
+            return None
+        *lines, last = (text + rest).split("\n")
+        if len(rest) == LONGEST_LINE:
+            raise InputError(f"{self.name}: the limit is {LONGEST_LINE:,} characters a line; save fewer variables.")
+        if last:
+            lines.append(last)
+        dropped: list[int] = []
+        for at in [at for at, line in enumerate(lines) if line[:1] not in _NUMBER_STARTS]:
+            if _COMMENT.match(lines[at]):
+                above = self.n_kept + at - len(dropped)
+                self.comments.append((above, lines[at].lstrip(' "')))
+                if not above:
+                    self.comment_above = self.n_read + at + 1, lines[at]
+            elif not _EMPTY.fullmatch(lines[at]):
+                continue
+            dropped.append(at)
+        if last and len(lines) - 1 not in dropped:
+            self.unended = last
+        kept = np.delete(np.arange(len(lines)), dropped)
+        numbers = self.n_read + 1 + kept
+        self.n_read, self.n_kept = self.n_read + len(lines), self.n_kept + len(kept)
+        return numbers, [lines[at] for at in kept] if dropped else lines
+
+    def batches(self, characters: int) -> Iterator[tuple[Array, list[str]]]:
+        while batch := self.batch(characters):
+            yield batch
+
+    def head(self) -> list[tuple[int, str]]:
+        """Enough numbered lines to show how the table is written."""
+        head: list[tuple[int, str]] = []
+        for numbers, lines in self.batches(BATCH_CHARACTERS // 20):
+            head += zip(numbers.tolist(), lines, strict=True)
+            if len(head) > _HEAD_LINES or (len(head) > 10 and sum(len(line) for _, line in head) > _HEAD_CHARACTERS):
+                break
+        return head
+
+
+def _read(source: _Lines, request: Request) -> RawDraws:
+    if not (head := source.head()):
+        raise InputError(f"{source.name} holds no draws, only comments or empty rows; check that the fit finished.")
+    if by_stan := stan_csv.is_header(head[0][1]):
+        dialect = Dialect(",", head[0][1].split(","), header_line=head[0][0], start=1)
+    else:
+        dialect = find_dialect(head[:_HEAD_LINES], source.comment_above, source.name)
+    if not (rest := head[dialect.start :]):
+        raise InputError(f"{source.name} holds no draws; check that the fit finished.")
+    stan = any("stan_version" in text for _, text in source.comments)
+    header = Header(dialect.names, request, source.name, dialect.header_line, stan=stan)
+    first = np.array([at for at, _ in rest]), [line for _, line in rest]
+    # The parser pays for each column of each batch, so a wide table gets larger batches.
+    size = int(np.clip(2000 * len(header.needed), BATCH_CHARACTERS, LONGEST_LINE))
+    cells, line_numbers = _parse(chain([first], source.batches(size)), dialect, header)
+    comments = [(max(0, above - dialect.start), text) for above, text in source.comments]
+    if by_stan and source.unended and not stan_csv.ends_whole(source.unended, len(line_numbers), comments):
+        raise InputError(
+            f"{source.name}, line {line_numbers[-1]}: the row stops in or just after its last value, "
+            "so the file is cut off; copy it or run the fit again."
+        )
+    if has_totals := _ends_with_totals(cells, header):
+        cells = cells.rows(slice(-1))
+    _check_rows_are_draws(cells, line_numbers, header)
+    raw = header.assemble(cells, comments, _problems(cells, line_numbers, header, dialect.mark))
+    if dialect.titles:
+        raw.set_aside.append(f"{dialect.titles} line(s) above the header were taken as a title.")
+    if dialect.has_units:
+        raw.set_aside.append("The line under the header was taken as units.")
+    if has_totals:
+        raw.set_aside.append(f"The last line ({line_numbers[-1]}) holds totals, not a draw.")
+    return raw
+
+
+def _parse(batches: Iterator[tuple[Array, list[str]]], dialect: Dialect, header: Header) -> tuple[Cells, Array]:
+    """The needed cells of every row, and each row's line number."""
+    parts, line_numbers, n = [], [], 0
+    for numbers, lines in batches:
+        if lines:
+            check_size(header.name, (n := n + len(lines)) * len(header.needed))
+            parts.append(_parse_batch(_rectangular(numbers, lines, dialect, header.name), dialect, header))
+            line_numbers.append(numbers)
+    return Cells.stacked(parts), np.concatenate(line_numbers)
+
+
+def _rectangular(numbers: Array, lines: list[str], dialect: Dialect, name: str) -> bytes:
+    """The lines with exactly one cell for each name. Only padding is ever taken off."""
+    delimiter, width = dialect.delimiter, len(dialect.names)
+    for at in [at for at, line in enumerate(lines) if line.count(delimiter) != width - 1 or '"' in line]:
+        cells = split(lines[at], delimiter)
+        if len(cells) < width or "".join(cells[width:]).strip():
+            raise InputError(
+                f"{name}, line {numbers[at]}: the row has {len(cells)} cell(s) but the header has {width}; "
+                "the file is cut off or holds more than draws, so write it again or remove the line."
+            )
+        lines[at] = delimiter.join('"' + cell.replace('"', '""') + '"' for cell in cells[:width])
+    return "\n".join(lines).encode() + b"\n"
+
+
+def _parse_batch(text: bytes, dialect: Dialect, header: Header) -> Cells:
+    import pyarrow as pa
+    import pyarrow.csv as arrow_csv
+
+    needed = [f"f{at}" for at in header.needed]
+
+    def table(kind: Any) -> Any:
+        return arrow_csv.read_csv(
+            pa.BufferReader(text),
+            arrow_csv.ReadOptions(autogenerate_column_names=True, use_threads=False, block_size=len(text)),
+            arrow_csv.ParseOptions(delimiter=dialect.delimiter),
+            arrow_csv.ConvertOptions(
+                column_types=dict.fromkeys(needed, kind),
+                include_columns=needed,
+                null_values=[],
+                decimal_point=dialect.mark,
+            ),
+        ).to_batches()[0]
+
+    try:
+        return Cells(np.asarray(table(pa.float64()).to_tensor()))
+    except pa.ArrowInvalid:
+        # Some cell is a word, is empty, or spells its number as a spreadsheet does.
+        columns = [_read_column(column, dialect.mark) for column in table(pa.string()).columns]
+    words = {at: own for at, (_, own) in zip(header.needed.tolist(), columns, strict=True) if own is not None}
+    return Cells(np.column_stack([values for values, _ in columns]), words)
+
+
+def _read_column(column: Any, mark: str) -> tuple[Array, Array | None]:
+    """The numbers in a column of text, and the cells that are not numbers, if it has any."""
+    import pyarrow as pa
+
+    if mark == ".":
+        with suppress(pa.ArrowInvalid):
+            return np.asarray(column.cast(pa.float64())), None
+    encoded = column.dictionary_encode()
+    distinct, codes = encoded.dictionary.to_pylist(), np.asarray(encoded.indices)
+    numbers = [number(cell, mark) for cell in distinct]
+    words = [cell.strip() if value is None else None for cell, value in zip(distinct, numbers, strict=True)]
+    return np.array(numbers, dtype=float)[codes], np.array(words, dtype=object)[codes] if any(words) else None
+
+
+def _ends_with_totals(cells: Cells, header: Header) -> bool:
+    """Whether the last row, and no other, is labelled as the total."""
+    columns = [cells.words[at] for at in header.leading if at in cells.words]
+    return any(_TOTAL.fullmatch(words[-1] or "") and words[-1] not in words[:-1] for words in columns)
+
+
+def _check_rows_are_draws(cells: Cells, line_numbers: Array, header: Header) -> None:
+    """Refuse a repeated header, and a row that begins with a word where draws have numbers or with a statistic."""
+    for at, words in cells.words.items():
+        if len(rows := np.flatnonzero(words == header.names[at])) and np.isnan(cells.values[rows[0]]).all():
+            raise InputError(
+                f"{header.name}, line {line_numbers[rows[0]]}: the header is repeated; pass each chain as its own file."
+            )
+    for at in sorted(cells.words.keys() & header.leading):
+        rows = np.flatnonzero(cells.words[at].astype(bool))
+        distinct, first, counts = np.unique(cells.words[at][rows].astype(str), return_index=True, return_counts=True)
+        among_numbers = 2 * len(rows) < len(cells.values)
+        odd = [
+            row
+            for word, row, count in zip(distinct, rows[first], counts, strict=True)
+            if count == 1 and (_STATISTIC.fullmatch(word) or (among_numbers and word[0].isalpha()))
+        ]
+        if odd:
+            raise InputError(
+                f"{header.name}, line {line_numbers[min(odd)]}: the row that begins {cells.words[at][min(odd)][:40]!r} "
+                "is not a draw; remove it, so that every row under the header is one."
+            )
+
+
+def _problems(cells: Cells, line_numbers: Array, header: Header, mark: str) -> dict[int, str]:
+    """For each column that holds text, why it cannot be a variable."""
+    return {
+        at: f"{header.name}, line {line_numbers[rows[0]]} has {words[rows[0]][:40]!r} under {header.names[at]!r}, "
+        f"which is not a number with the decimal mark {mark!r}; correct it."
+        for at, words in cells.words.items()
+        if len(rows := np.flatnonzero(words.astype(bool)))
+    }
