@@ -24,7 +24,9 @@ class Source:
     Attributes
     ----------
     name, method
-        A file or tool, and the algorithm that it ran (``"nuts"``, ``"meanfield"``, ...). They are for display only.
+        A file or object, and the algorithm that it ran (``"nuts"``, ``"meanfield"``, ...). They are for display only.
+    tool
+        The library that made the draws (``"stan"``, ``"pymc"``, ...), so that advice can be given in its terms.
     approximate
         The draws come from an approximate fit, so they cannot serve as a reference.
     independent
@@ -59,6 +61,7 @@ class Source:
     weighted: bool = False
     in_chain_order: bool = False
     log_density: Array | None = None
+    tool: str | None = None
 
 
 class Draws(Mapping[str, Array]):

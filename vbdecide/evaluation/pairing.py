@@ -1,5 +1,7 @@
 """Make sure that a decision means the same elements in the approximation and in the reference."""
 
+from contextlib import suppress
+
 import numpy as np
 
 from vbdecide.core.align import align
@@ -9,12 +11,12 @@ from vbdecide.decisions.decision import Decision
 from vbdecide.decisions.quantities.expression import Expression
 from vbdecide.decisions.quantities.indexing import Element
 from vbdecide.decisions.quantities.view import View
-from vbdecide.interop.elements import match_elements
+from vbdecide.interop.files.columns import split_name
 
 
 def pair(approx: Draws, reference: Draws, decision: Decision) -> tuple[Draws, Draws]:
     """Both sets of draws with their elements in the approximation's order, and with each other's labels."""
-    approx, reference = match_elements(approx, reference)
+    approx, reference = _split_like(approx, reference), _split_like(reference, approx)
     # Even in a variable that the decision does not read, another size betrays another model.
     resized = [name for name in approx if name in reference and approx[name][0].size != reference[name][0].size]
     aligned, common = align(reference, approx, resized)
@@ -27,6 +29,18 @@ def pair(approx: Draws, reference: Draws, decision: Decision) -> tuple[Draws, Dr
     if lent[0].keys() == lent[1].keys() or _numbers_mean_positions(decision):
         return approx, aligned
     return approx.replace(coords=lent[1] | approx.coords), aligned.replace(coords=lent[0] | aligned.coords)
+
+
+def _split_like(draws: Draws, like: Draws) -> Draws:
+    """The draws, with an array replaced by those lone elements, such as ``theta[3]``, that ``like`` holds."""
+    view, lone = View(draws), {}
+    for key in like:
+        name, index = split_name(key)
+        if key.endswith("]") and name in draws and name not in like:
+            # An element that only one side has is reported if the decision reads it.
+            with suppress(InputError):
+                lone[key] = view.take(*Element(name, index).locate(view))
+    return draws.replace({name: draws[name] for name in draws if name not in view.used} | lone) if lone else draws
 
 
 def _numbers_mean_positions(decision: Decision) -> bool:

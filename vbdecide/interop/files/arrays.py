@@ -55,7 +55,7 @@ def from_frame(frame: Any, request: Request) -> RawDraws:
         elif (numbers := as_numbers(column.tolist())) is not None and numbers.ndim == 1:
             row[:] = numbers
         else:
-            words[at] = np.where(column.notna(), column.astype(str), None)
+            words[at] = column.astype(str).where(column.notna()).to_numpy(object, na_value=None)
             problems[at] = f"column {names[at]!r} of the DataFrame does not hold numbers; convert it."
     return header.assemble(Cells(values.T, words), problems=problems)
 

@@ -48,6 +48,7 @@ class RawDraws:
     index_base: int = 0
     log_weights: Array | None = None
     method: str | None = None
+    tool: str | None = None
     approximate: bool = False
     independent: bool = False
     resampled: bool = False
@@ -126,6 +127,7 @@ def to_draws(parts: Sequence[RawDraws], request: Request) -> Draws:
     source = Source(
         name=raw.name,
         method=raw.method,
+        tool=raw.tool,
         approximate=raw.approximate,
         independent=raw.independent,
         resampled=raw.resampled,

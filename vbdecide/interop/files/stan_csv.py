@@ -60,6 +60,7 @@ def first_draw(raw: RawDraws, n: int, stats: Mapping[str, Array], comments: Sequ
             "run the laplace, variational or pathfinder method to get draws."
         )
     raw.method = _method(config, stats)
+    raw.tool = "stan" if raw.method else None
     raw.independent = raw.method in ("meanfield", "fullrank", "advi", "laplace")
     raw.approximate = raw.independent or raw.method == "pathfinder"
     raw.resampled = raw.method == "pathfinder" and config.get("psis_resample", "true") in _TRUE
