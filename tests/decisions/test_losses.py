@@ -5,8 +5,6 @@ from hypothesis import strategies as st
 
 import vbdecide as vb
 from vbdecide.decisions.actions import Box, Choices, Integers, Interval, Simplex, TopK
-from vbdecide.decisions.actions.foresight import least_losses
-from vbdecide.decisions.actions.search import all_sets
 
 L = vb.losses
 SCALAR = [
@@ -35,7 +33,7 @@ def many_actions(actions):
     if isinstance(actions, Choices):
         return actions.values
     if isinstance(actions, TopK):
-        return all_sets(actions)
+        return actions.subsets()
     if isinstance(actions, Simplex):
         return rng.dirichlet(np.full(3, 0.5), 1500)
     return np.sort(rng.uniform(0, 5, (1500, 2))) if isinstance(actions, Box) else actions.grid(np.linspace(-2, 8, 1001))
@@ -51,7 +49,7 @@ def test_no_action_beats_the_best(loss, risk):
 @pytest.mark.parametrize("loss", SCALAR + VECTOR, ids=repr)
 def test_least_loss_is_each_draws_minimum(loss):
     solved = problem(loss)
-    least = least_losses(solved, solved.solve())
+    least = solved.least_losses(solved.solve())
     brute = np.min([solved.losses(action) for action in many_actions(solved.actions)], axis=0)
     assert (least <= brute + 1e-12).all()
     assert np.mean(brute - least) < 0.15 * (solved.risk_of(solved.solve()) - solved.weights @ least)
@@ -63,7 +61,7 @@ def test_a_plain_function_gets_the_same_answers_as_the_built_in(loss, actions):
     known, searched = problem(loss, actions=actions), problem(lambda x, a: loss(x, a), actions=actions)
     best = known.solve()
     assert searched.risk_of(searched.solve()) == pytest.approx(known.risk_of(best), rel=1e-6)
-    gap = known.weights @ (least_losses(searched, best) - least_losses(known, best))
+    gap = known.weights @ (searched.least_losses(best) - known.least_losses(best))
     assert 0 <= gap + 1e-12 < 0.02 * known.risk_of(best)
 
 

@@ -12,8 +12,22 @@ Status = Literal["affected", "negligible", "undetermined"]
 class Estimate:
     """A value, its 95% interval, and what sort of number it is.
 
-    For a bound, the interval is that of the bound and not of the thing bounded. ``status`` and
-    ``threshold`` are set on metrics only.
+    Attributes
+    ----------
+    value, low, high
+        The estimate and its limits. For a bound, the limits are those of the bound and not of the thing bounded.
+    kind
+        ``"exact"``, ``"estimated"``, ``"lower_bound"`` or ``"upper_bound"``.
+    status, threshold
+        On metrics only: whether the whole interval is beyond the threshold (``"affected"``), within it
+        (``"negligible"``) or neither.
+    note
+        What limits the estimate, if anything does.
+
+    Examples
+    --------
+    >>> print(Estimate(0.12, 0.1, 0.15))
+    0.12 [0.1, 0.15]
     """
 
     value: float

@@ -14,9 +14,16 @@ from vbdecide.core.types import Array
 from vbdecide.core.weighted import kish_size, weighted_mean
 
 MOST_BLOCKS = 200
+# Below this effective size, draws cannot measure their own error.
+FEWEST_DRAWS = 10
 _FEWEST_BLOCKS = 8
 # Batch means understate a variance by about half the autocorrelation time over the block's length.
 _BLOCK_TIMES = 6
+
+
+def unseen_count(alpha: float) -> float:
+    """The upper limit on the expected count of an event that never occurred, at two-sided level ``alpha``."""
+    return float(-np.log(alpha / 2))
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,11 +118,32 @@ class Sample:
         freedom = max(kish_size(self.block_weights) - 1, 1.0)
         return float(special.stdtrit(freedom, 1 - alpha / 2))
 
-    def estimate(self, values: Array, alpha: float = 0.05) -> Estimate:
-        """The weighted mean of per-draw ``values``, shape (n,), with its interval."""
+    def margin(self, residuals: Array, critical: float, unseen: Array | float = 0.0) -> Array:
+        """How far above each mean its upper limit lies; negate the :meth:`residuals` for the lower limit.
+
+        The Cornish-Fisher term (Johnson 1978) widens the side on which a skewed mean tends to be missed. ``unseen``
+        is what events absent from the draws could add. Together they match the exact Poisson limits for counts.
+        """
+        if self.effective_size < FEWEST_DRAWS:
+            return np.full(residuals.shape[1:], np.inf)
+        largest = np.abs(residuals).max(axis=0) + 1e-300
+        scaled = residuals / largest
+        squares = scaled * scaled
+        spread = np.sqrt(squares.sum(axis=0))
+        skewness = (squares * scaled).sum(axis=0) / np.maximum(spread, 1e-100) ** 3
+        widened = critical + np.maximum(skewness, 0) * (2 * critical**2 + 1) / 6
+        return np.asarray(np.hypot(largest * spread * widened, unseen))
+
+    def margins(self, sums: Array, alpha: float = 0.05, unseen: float = 0.0) -> tuple[float, float]:
+        """The distances from one mean down and up to its limits, from its :meth:`block_sums`."""
+        residuals, critical = self.residuals(sums), self.critical_value(alpha)
+        return float(self.margin(-residuals, critical)), float(self.margin(residuals, critical, unseen))
+
+    def estimate(self, values: Array, alpha: float = 0.05, unseen: float = 0.0) -> Estimate:
+        """The weighted mean of per-draw ``values``, shape (n,), with limits that allow for skew and ``unseen``."""
         mean = float(self.weights @ values)
-        margin = self.critical_value(alpha) * float(self.standard_error(values))
-        return Estimate(mean, mean - margin, mean + margin)
+        below, above = self.margins(self.block_sums(values - mean), alpha, unseen)
+        return Estimate(mean, mean - below, mean + above)
 
     @cached_property
     def mean(self) -> Array:

@@ -1,18 +1,19 @@
 """A decision: what is at stake, what can be done, and what it costs."""
 
 import inspect
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass
-from typing import Any
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from vbdecide.core.draws import Draws
 from vbdecide.core.errors import InputError, check_finite
 from vbdecide.core.types import Array
 from vbdecide.decisions import losses
-from vbdecide.decisions.actions import Box, Choices, TopK
-from vbdecide.decisions.actions.sets import as_actions
+from vbdecide.decisions.actions import ActionSet
+from vbdecide.decisions.actions.choices import as_actions
 from vbdecide.decisions.chance import ChanceConstraint
 from vbdecide.decisions.problem import DecisionProblem
 from vbdecide.decisions.quantities.expression import Expression
@@ -21,11 +22,18 @@ from vbdecide.decisions.quantities.stratified import StratifiedGenerator
 from vbdecide.decisions.quantities.view import View
 from vbdecide.decisions.risks import Mean, Risk
 
+if TYPE_CHECKING:
+    import pandas as pd
+
+QuantityFunction: TypeAlias = Callable[[View], ArrayLike]
+Simulator: TypeAlias = Callable[[View, np.random.Generator], ArrayLike | Mapping[str, ArrayLike]]
+NewRows: TypeAlias = "pd.DataFrame | Mapping[str, object] | Array"
+
 OUTCOME = "y"
 _FIRST_ROWS, _MOST_ROWS, _MOST_NUMBERS = 2**10, 2**17, 2**23
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, init=False)
 class Decision:
     """A loss on a quantity, with the actions open to it.
 
@@ -53,36 +61,53 @@ class Decision:
         one number does so unasked.
     name
         What tables and figures call it.
+
+    Examples
+    --------
+    >>> import vbdecide as vb
+    >>> print(vb.Decision(vb.losses.Quantile(0.95), of="theta[0] + theta[1]"))
+    Quantile(level=0.95) of theta[0] + theta[1]
     """
 
-    loss: Any
-    of: Any = None
-    _: KW_ONLY
-    actions: Any = None
-    risk: Any = None
-    tolerance: float | None = None
-    predictive: Any = None
-    constraints: Any = ()
-    units: Any = None
-    name: str | None = None
+    loss: losses.Loss
+    of: QuantityFunction | None
+    actions: ActionSet | None
+    risk: Risk
+    tolerance: float | None
+    predictive: "Simulator | NewRows | None"
+    constraints: tuple[ChanceConstraint, ...]
+    units: list[Hashable] | Literal[True] | None
+    name: str | None
 
-    def __post_init__(self) -> None:
-        constraints = tuple(self.constraints) if isinstance(self.constraints, Iterable) else (self.constraints,)
-        settled = {
-            "loss": _as_loss(self.loss),
-            "of": Expression(self.of) if isinstance(self.of, str) else self.of,
-            "actions": None if self.actions is None else as_actions(self.actions),
-            "risk": Mean() if self.risk is None else self.risk,
-            "constraints": constraints,
-            "units": list(self.units) if isinstance(self.units, Iterable) else self.units or None,
-        }
-        for field, value in settled.items():
-            object.__setattr__(self, field, value)
+    def __init__(
+        self,
+        loss: losses.Loss | str | Callable[[Array, Any], ArrayLike],
+        of: str | QuantityFunction | None = None,
+        *,
+        actions: ActionSet | Iterable[object] | None = None,
+        risk: Risk | None = None,
+        tolerance: float | None = None,
+        predictive: "Simulator | NewRows | None" = None,
+        constraints: ChanceConstraint | Iterable[ChanceConstraint] = (),
+        units: bool | Iterable[Hashable] | None = None,
+        name: str | None = None,
+    ) -> None:
+        vars(self).update(
+            loss=_as_loss(loss),
+            of=Expression(of) if isinstance(of, str) else of,
+            actions=None if actions is None else as_actions(actions),
+            risk=Mean() if risk is None else risk,
+            tolerance=tolerance,
+            predictive=predictive,
+            constraints=tuple(constraints) if isinstance(constraints, Iterable) else (constraints,),
+            units=list(units) if isinstance(units, Iterable) else units or None,
+            name=name,
+        )
         if self.of is not None and not callable(self.of):
             raise InputError(f"of must be an expression or a function of the draws, but got {self.of!r}.")
         if not isinstance(self.risk, Risk):
             raise InputError(f"risk must come from vb.risks, such as CVaR(0.95), but got {self.risk!r}.")
-        if not all(isinstance(constraint, ChanceConstraint) for constraint in constraints):
+        if not all(isinstance(constraint, ChanceConstraint) for constraint in self.constraints):
             raise InputError("constraints must be vb.ChanceConstraint(violation, limit) objects.")
         if self.tolerance is not None and check_finite("tolerance", self.tolerance) < 0:
             raise InputError(f"tolerance cannot be negative, but got {self.tolerance!r}.")
@@ -165,7 +190,7 @@ class Decision:
                 f"but {self.quantity_name} has shape {quantity.shape[1:]}; change of=..."
             )
         actions = self.loss.actions(shape) if self.actions is None else self.actions
-        if self.loss.estimates and not _are_numbers(actions, shape):
+        if self.loss.estimates and actions.shape != shape:
             raise InputError(f"{self.loss!r} needs actions that are numbers shaped like the quantity, not {actions!r}.")
         columns = np.ascontiguousarray(np.moveaxis(quantity, 1, 0)) if many else [quantity]
         own = self.actions is None
@@ -196,15 +221,7 @@ class Decision:
 
     @property
     def _has_vector_actions(self) -> bool:
-        return isinstance(self.actions, Box) or (
-            isinstance(self.actions, Choices) and np.ndim(self.actions.values[0]) > 0
-        )
-
-
-def _are_numbers(actions: Any, shape: tuple[int, ...]) -> bool:
-    if isinstance(actions, Choices):
-        return all(np.shape(v) == shape and np.asarray(v).dtype.kind in "iuf" for v in actions.values)
-    return actions.low.shape == shape if isinstance(actions, Box) else not isinstance(actions, TopK)
+        return self.actions is not None and bool(self.actions.shape)
 
 
 def _as_loss(loss: losses.Loss | str | Callable[..., Any]) -> losses.Loss:

@@ -41,7 +41,13 @@ class Mean(Risk):
 
 @dataclass(frozen=True)
 class CVaR(Risk):
-    """The mean of the worst ``1 - level`` share of the losses."""
+    """The mean of the worst ``1 - level`` share of the losses.
+
+    Parameters
+    ----------
+    level
+        Between 0 and 1 (Rockafellar and Uryasev 2000).
+    """
 
     level: float = 0.95
 
@@ -55,7 +61,13 @@ class CVaR(Risk):
 
 @dataclass(frozen=True)
 class Entropic(Risk):
-    """``log E exp(aversion * loss) / aversion``, the sure loss that is as bad under exponential utility."""
+    """``log E exp(aversion * loss) / aversion``, the sure loss that is as bad under exponential utility.
+
+    Parameters
+    ----------
+    aversion
+        Positive, in one over the loss's units.
+    """
 
     aversion: float = 1.0
 

@@ -4,6 +4,7 @@ import numpy as np
 from scipy import special
 
 from vbdecide.core.estimate import Estimate
+from vbdecide.core.sample import FEWEST_DRAWS as FEWEST_DRAWS
 from vbdecide.core.sample import Sample
 from vbdecide.core.types import Array
 
@@ -13,8 +14,6 @@ TOTAL_VARIATION_THRESHOLD = 0.09
 KL_THRESHOLD = SHIFT**2 / 2
 
 Z = float(special.ndtri(0.975))
-# Below this effective size, draws cannot measure their own error.
-FEWEST_DRAWS = 10
 _FEW_BLOCKS = 10
 
 
@@ -37,28 +36,9 @@ def negated(estimate: Estimate) -> Estimate:
     return Estimate(-estimate.value, -estimate.high, -estimate.low, note=estimate.note)
 
 
-def margins(sample: Sample, sums: Array) -> tuple[float, float]:
-    """The distances from a mean down and up to its 95% limits, from its sums over blocks.
-
-    A skewed mean and its standard error are small together, so the long side gets the Edgeworth
-    correction of the t statistic.
-    """
-    if sample.effective_size < FEWEST_DRAWS:
-        return np.inf, np.inf
-    residuals = sample.residuals(sums)
-    error = float(np.linalg.norm(residuals))
-    if error == 0:
-        return 0.0, 0.0
-    critical = sample.critical_value()
-    lean = float(np.sum((residuals / error) ** 3)) * (2 * Z**2 + 1) / 6
-    return error * (critical + max(-lean, 0)), error * (critical + max(lean, 0))
-
-
 def mean(sample: Sample, values: Array) -> Estimate:
-    """The mean of per-draw ``values``, with an interval that allows for skew."""
-    value = float(sample.weights @ values)
-    below, above = margins(sample, np.bincount(sample.blocks, sample.weights * (values - value)))
-    return Estimate(value, value - below, value + above)
+    """Moved to :meth:`Sample.estimate`."""
+    return sample.estimate(values)
 
 
 def binomial_size(sample: Sample, sums: Array) -> float:

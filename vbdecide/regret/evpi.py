@@ -10,10 +10,8 @@ from vbdecide.core.estimate import Estimate
 from vbdecide.core.sample import Sample
 from vbdecide.core.types import Array
 from vbdecide.core.weighted import representative_rows
-from vbdecide.decisions.actions.foresight import informed_action, least_losses
 from vbdecide.decisions.problem import DecisionProblem
 from vbdecide.decisions.quantities.view import View
-from vbdecide.regret.confidence import skewed_estimate
 from vbdecide.regret.decision_draws import DecisionDraws
 from vbdecide.regret.tails import check_tails, losses_beyond
 
@@ -46,14 +44,14 @@ def evpi(problem: DecisionProblem, sample: Sample, best: Any, alpha: float) -> E
     """
     scores = problem.risk.scores(problem.losses(best), problem.weights)
     try:
-        if (least := least_losses(problem, best)) is None:
-            worth, found = _from_single_searches(problem, sample, best, scores, alpha)
+        if (least := problem.least_losses(best)) is None:
+            gains, found = _from_single_searches(problem, sample, best, scores, alpha)
         else:
-            worth = scores - problem.risk.scores(least, problem.weights)
-            found = skewed_estimate(sample, worth, alpha)
+            gains = scores - problem.risk.scores(least, problem.weights)
+            found = sample.estimate(gains, alpha)
     except FitError:
         return Estimate(np.inf, 0.0, np.inf, note="A draw that is known leaves no best action.")
-    if check_tails(problem, sample, lambda values: losses_beyond(problem, best, values), worth).heavy:
+    if check_tails(problem, sample, lambda values: losses_beyond(problem, best, values), gains).heavy:
         return Estimate(found.value, 0.0, np.inf, note="It rests on a few extreme draws and may be infinite.")
     return Estimate(max(found.value, 0.0), max(found.low, 0.0), max(found.high, 0.0))
 
@@ -61,14 +59,14 @@ def evpi(problem: DecisionProblem, sample: Sample, best: Any, alpha: float) -> E
 def _from_single_searches(
     problem: DecisionProblem, sample: Sample, best: Any, scores: Array, alpha: float
 ) -> tuple[Array, Estimate]:
-    """Solve a few draws, and carry their worth to all by regression on ``scores``, the known half of it."""
+    """Solve a few draws, and carry their gain to all by regression on ``scores``, the known half of it."""
     rows = representative_rows(np.argsort(scores), sample.weights, _DRAWS_SOLVED_SINGLY)
     few = problem.on(problem.quantity[rows])
-    least = np.array([few.losses(informed_action(few, row, best))[row] for row in range(len(rows))])
-    worth, centred = scores[rows] - few.risk.scores(least, few.weights), scores[rows] - scores[rows].mean()
-    slope = float(centred @ worth / (centred @ centred)) if centred.any() else 0.0
-    explained, rest = slope * (scores - scores[rows].mean()), worth - slope * centred
-    parts = skewed_estimate(sample, explained, alpha), skewed_estimate(Sample.of(rest), rest, alpha)
+    least = np.array([few.losses(few.informed_action(row, best))[row] for row in range(len(rows))])
+    gains, centred = scores[rows] - few.risk.scores(least, few.weights), scores[rows] - scores[rows].mean()
+    slope = float(centred @ gains / (centred @ centred)) if centred.any() else 0.0
+    explained, rest = slope * (scores - scores[rows].mean()), gains - slope * centred
+    parts = sample.estimate(explained, alpha), Sample.of(rest).estimate(rest, alpha)
     return explained + rest.mean(), Estimate.total(parts)
 
 
@@ -86,16 +84,16 @@ def predictive_evpi(simulations: Sequence[DecisionProblem], groups: int, alpha: 
         informed = [_solve_or_keep(first.on(own), best) for own in outcomes[0]]
     except FitError:
         return Estimate(np.inf, 0.0, np.inf, note="Parameters that are known leave no best action.")
-    worth: list[Array] = []
+    gains: list[Array] = []
     for simulation, parts in zip(simulations, outcomes, strict=True):
         least = np.concatenate([first.losses(action, own) for action, own in zip(informed, parts, strict=True)])
         risk, weights = simulation.risk, simulation.weights
         gain = risk.scores(simulation.losses(best), weights) - risk.scores(least, weights)
-        worth.append(gain.reshape(groups, -1).mean(axis=1))
-    both = (worth[0] + worth[1]) / 2
+        gains.append(gain.reshape(groups, -1).mean(axis=1))
+    both = (gains[0] + gains[1]) / 2
     # Neighbouring draws are alike, so their differences give the error of a stratified sample.
     error = Sample.of(both).critical_value(alpha) * np.sqrt(np.sum(np.diff(both) ** 2) / 2) / groups
-    value, reach = both.mean(), error + abs(worth[0].mean() - worth[1].mean()) / 4 + 0.1 * abs(both.mean())
+    value, reach = both.mean(), error + abs(gains[0].mean() - gains[1].mean()) / 4 + 0.1 * abs(both.mean())
     return Estimate(max(value, 0.0), max(value - reach, 0.0), max(value + reach, 0.0))
 
 

@@ -9,16 +9,14 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from scipy import special
 
 from vbdecide.core.errors import InputError
 from vbdecide.core.estimate import Estimate
-from vbdecide.core.sample import Sample
+from vbdecide.core.sample import Sample, unseen_count
 from vbdecide.core.types import Array
-from vbdecide.decisions.actions import Choices, Interval
 from vbdecide.decisions.problem import DecisionProblem
-from vbdecide.regret.confidence import margin, simultaneous_critical_value, skewed_estimate, unseen_count
-from vbdecide.regret.rivals import closer_rivals, first_rivals
-from vbdecide.regret.tails import Probes, losses_beyond
+from vbdecide.regret.tails import ExtremePoints, losses_beyond
 
 _REFINEMENTS = 2
 # Batch means understate the error of slow chains a little, so only part of the error rate is spent.
@@ -45,22 +43,22 @@ class _Gains:
         self, problem: DecisionProblem, sample: Sample, action: Any, repeats: int, parameter_draws: float
     ) -> None:
         self.problem, self.sample, self.repeats, self.parameter_draws = problem, sample, repeats, parameter_draws
-        self.probes = Probes.of(problem, sample)
+        self.extremes = ExtremePoints.of(problem, sample)
         if (scores := self._scores(action)) is None:
             raise InputError(f"The loss is not finite for the action {action!r} under the reference; bound it.")
-        self.base, self.base_at_probes = scores
+        self.base, self.base_at_extremes = scores
         self.rounding = 1e-15 * float(sample.weights @ np.abs(self.base))
         self.rivals: list[Any] = []
         self._sums: list[Array] = []
-        self._at_probes: list[Array] = []
-        self._extremes: list[tuple[float, float]] = []
+        self._at_extremes: list[Array] = []
+        self._ranges: list[tuple[float, float]] = []
 
     def _scores(self, action: Any) -> tuple[Array, Array] | None:
         losses = self.problem.losses(action)
         if not np.isfinite(losses.sum()):
             return None
         scorer = self.problem.risk.scorer(losses, self.problem.weights)
-        return scorer(losses), scorer(losses_beyond(self.problem, action, self.probes.values))
+        return scorer(losses), scorer(losses_beyond(self.problem, action, self.extremes.values))
 
     def add(self, rivals: list[Any]) -> None:
         for rival in rivals:
@@ -70,21 +68,21 @@ class _Gains:
             self.rivals.append(rival)
             self._sums.append(self.sample.block_sums(gains))
             with np.errstate(invalid="ignore"):
-                self._at_probes.append(self.base_at_probes - scores[1])
+                self._at_extremes.append(self.base_at_extremes - scores[1])
             if self.repeats > 1:
                 by_draw = gains.reshape(-1, self.repeats).mean(axis=1)
-                self._extremes.append((by_draw.min(), by_draw.max()))
+                self._ranges.append((by_draw.min(), by_draw.max()))
         sums = np.array(self._sums).T
         self.means, self.residuals = sums.sum(axis=0), self.sample.residuals(sums)
 
     def limits(self, sign: int, critical: float, alpha: float) -> Array:
         """Each rival's upper (``sign`` 1) or lower (-1) limit."""
-        unseen = self.probes.reach(sign * (np.array(self._at_probes).T - self.means))
+        unseen = self.extremes.unseen_effect(sign * (np.array(self._at_extremes).T - self.means))
         if self.repeats > 1:
             # Simulated outcomes are many, but a rare value of the parameters may still be missing.
-            rare = (sign * (np.array(self._extremes).T - self.means)).max(axis=0) / self.parameter_draws
+            rare = (sign * (np.array(self._ranges).T - self.means)).max(axis=0) / self.parameter_draws
             unseen = np.maximum(unseen, rare)
-        return self.means + sign * margin(sign * self.residuals, critical, unseen_count(alpha) * unseen)
+        return self.means + sign * self.sample.margin(sign * self.residuals, critical, unseen_count(alpha) * unseen)
 
 
 def regret(
@@ -105,9 +103,9 @@ def regret(
     problem.require_slope(optima[0])
     gains = _Gains(problem, sample, action, repeats, parameter_draws)
     critical = sample.critical_value(alpha)
-    rivals = first_rivals(problem, sample, action, optima)
+    rivals = problem.actions.rivals(problem, optima, action)
     loose, tight = _shifted_limits(problem, sample, optima[0], alpha)
-    if problem.constraints and not isinstance(problem.actions, Choices):
+    if problem.constraints and not problem.actions.exhaustive:
         surely = [tight.solve(optima[0])] if tight and _is_feasible(tight, rivals) else []
         rivals += [action, loose.solve(optima[0]), *surely]
     gains.add(rivals)
@@ -118,15 +116,15 @@ def regret(
         closeness = np.where(upper != 0, gains.means / np.maximum(errors, gains.rounding + 1e-300), -np.inf)
         leaders = list(dict.fromkeys([int(upper.argmax()), int(closeness.argmax())]))
         if attempt < _REFINEMENTS:
-            gains.add(closer_rivals(loose, sample, gains.rivals, leaders, gains.residuals, critical))
+            gains.add(_closer_rivals(loose, sample, gains.rivals, leaders, gains.residuals, critical))
 
     plain = np.where([problem.allows(rival) for rival in gains.rivals], gains.means, -np.inf)
     best, value = optima[0], problem.risk_of(action) - problem.risk_of(optima[0])
     if plain.max() > value + 1e3 * gains.rounding:
         best = gains.rivals[int(plain.argmax())]
     value = float(plain.max())
-    order = np.argsort(gains.rivals) if isinstance(problem.actions, Interval) else slice(None)
-    lower = gains.limits(-1, simultaneous_critical_value(gains.residuals[:, order], sample, alpha), alpha)
+    order = problem.actions.order(gains.rivals)
+    lower = gains.limits(-1, _simultaneous_critical_value(gains.residuals[:, order], sample, alpha), alpha)
     low = float(np.where([bool(tight and tight.allows(rival)) for rival in gains.rivals], lower, -np.inf).max())
     high = np.inf if _runs_off(problem, gains.rivals, upper, gains.rounding) else float(upper.max())
     if tight and tight.allows(action):
@@ -139,14 +137,40 @@ def regret(
     return Regret(best, Estimate(value, min(low, value), max(high, value)), gains.rivals[closest], lead)
 
 
+def _closer_rivals(
+    problem: DecisionProblem, sample: Sample, rivals: list[Any], leaders: list[int], residuals: Array, critical: float
+) -> list[Any]:
+    """Actions that may have a higher upper limit than the ``leaders`` among the rivals so far."""
+    if (around := problem.actions.rivals_around(rivals[leaders[0]], rivals)) is not None:
+        return around
+    # A rival's upper limit is its gain under the least favourable plausible weights, so solve under those.
+    found = []
+    for leader in leaders:
+        if length := np.linalg.norm(residuals[:, leader]):
+            weights = sample.weights * np.exp(critical * residuals[:, leader] / length)[sample.blocks]
+            found.append(problem.on(problem.quantity, weights / weights.sum()).solve(rivals[leader]))
+    return found
+
+
+def _simultaneous_critical_value(residuals: Array, sample: Sample, alpha: float) -> float:
+    """A multiplier that all columns' studentised errors stay below, with probability 1 - alpha / 2.
+
+    This is Hunter's improvement on the union bound: a column costs little if it is much like the one before.
+    """
+    lengths = np.linalg.norm(residuals, axis=0)
+    units = residuals[:, lengths > 0] / lengths[lengths > 0]
+    angles = np.arccos(np.clip(np.sum(units[:, 1:] * units[:, :-1], axis=0), -1, 1))
+    # The chance of exceeding c in one column but not the last is at most angle * exp(-c^2 / 2) / (2 pi).
+    c = float(-special.ndtri(alpha / 2)) + 0.5
+    tests = 1 + np.minimum(1, angles * np.exp(-(c**2) / 2) / (2 * np.pi * special.ndtr(-c))).sum()
+    return sample.critical_value(alpha / tests)
+
+
 def _runs_off(problem: DecisionProblem, rivals: list[Any], upper: Array, rounding: float) -> bool:
     """Whether the upper limit is still rising at the last rival on an open line."""
-    actions, top = problem.actions, rivals[int(upper.argmax())]
-    if not isinstance(actions, Interval) or upper.max() <= rounding:
+    if upper.max() <= rounding or np.sum(upper >= upper.max() * (1 - 1e-9)) > 1:
         return False
-    if np.sum(upper >= upper.max() * (1 - 1e-9)) > 1:
-        return False
-    return bool((top == max(rivals) and np.isinf(actions.high)) or (top == min(rivals) and np.isinf(actions.low)))
+    return problem.actions.extends_beyond(rivals[int(upper.argmax())], rivals)
 
 
 def violation_estimates(problem: DecisionProblem, sample: Sample, action: Any, alpha: float) -> list[Estimate]:
@@ -155,7 +179,7 @@ def violation_estimates(problem: DecisionProblem, sample: Sample, action: Any, a
     for constraint in problem.constraints:
         broken = (constraint.margins(problem.quantity, action) > 0).astype(float)
         unseen = unseen_count(alpha) / sample.effective_size
-        found = skewed_estimate(sample, broken, alpha / len(problem.constraints), unseen)
+        found = sample.estimate(broken, alpha / len(problem.constraints), unseen)
         estimates.append(Estimate(found.value, max(found.low, 0.0), min(found.high, 1.0)))
     return estimates
 

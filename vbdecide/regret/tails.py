@@ -6,10 +6,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from vbdecide.core.pareto import tail_shape
 from vbdecide.core.sample import Sample
+from vbdecide.core.tails import sort_samples
 from vbdecide.core.types import Array
-from vbdecide.core.weighted import kish_size, representative_rows
+from vbdecide.core.weighted import kish_size
 from vbdecide.decisions.problem import DecisionProblem
 from vbdecide.decisions.risks import CVaR, Entropic
 
@@ -18,7 +18,6 @@ HEAVY_SHAPE = 0.78
 _EXTREME_DRAWS = 20
 _FEWEST_BEYOND_QUANTILE = 5
 _FEWEST_IN_CVAR = 15
-_MOST_ROWS = 40_000
 # Multiples of the most extreme draw's distance, each with the share of an unseen event that may lie so far out.
 _STRETCHES = {1.2: 1.0, 1.5: 0.1, 2.0: 0.01}
 # Exponential scores are capped above this, which is no sign of a limit.
@@ -34,7 +33,7 @@ def losses_beyond(problem: DecisionProblem, action: Any, values: Array) -> Array
 
 
 @dataclass(frozen=True, eq=False)
-class Probes:
+class ExtremePoints:
     """Values of the quantity that stand for events never seen, each with the weight of one draw there.
 
     ``values`` stacks the extreme draws, points at each of ``_STRETCHES`` beyond them, and two sets far beyond.
@@ -45,7 +44,7 @@ class Probes:
 
     @classmethod
     def of(cls, problem: DecisionProblem, sample: Sample) -> Self:
-        """Probes around the draws of ``problem``."""
+        """The points around the draws of ``problem``."""
         quantity = problem.quantity
         flat = quantity.reshape(len(quantity), -1)
         edges = quantity[np.concatenate([flat.argmin(axis=0)[:64], flat.argmax(axis=0)[:64]])]
@@ -65,8 +64,8 @@ class Probes:
             mass = np.where(edges > centre, high, low)
         return cls(values, mass)
 
-    def reach(self, values: Array) -> Array:
-        """For functions at the probes, shape (probes, k): one unseen draw's largest effect on each mean."""
+    def unseen_effect(self, values: Array) -> Array:
+        """For functions at the points, shape (points, k): one unseen draw's largest effect on each mean."""
         edge, *near, far, farther = values.reshape(len(_STRETCHES) + 3, len(self.mass), -1)
         with np.errstate(invalid="ignore"):
             # A function that levels off is taken at its limit; any other, a little beyond the draws.
@@ -120,32 +119,20 @@ def check_tails(
         return TailCheck()
     entropic = isinstance(problem.risk, Entropic)
     if quantity.ndim > 1:
-        unproven = entropic and not _lighter_than_exponential(_evened(function(quantity), sample), sample)
-        return TailCheck(_dominated(np.abs(terms) * sample.weights), unproven)
+        unproven = entropic and not _is_light(sample, function(quantity))
+        return TailCheck(_is_heavy(np.abs(terms) * sample.weights), unproven)
     heavy = unproven = False
-    centre, evened = _centre(quantity), None
+    centre = _centre(quantity)
     for edge in (quantity.min(), quantity.max()):
-        power = _growth(function, centre, edge)
-        if power < 0.2:
+        if (power := _growth(function, centre, edge)) < 0.2:
             continue
-        evened = _evened(quantity, sample) if evened is None else evened
-        distance = (evened - centre) / (edge - centre)
+        distance = (quantity - centre) / (edge - centre)
         if entropic or np.isinf(power):
-            unproven |= not _lighter_than_exponential(distance, sample)
-            heavy |= _dominated(np.abs(terms) * sample.weights)
-        else:
-            heavy |= _dominated(np.maximum(distance, 0) ** power, 2.0, power)
+            unproven |= not _is_light(sample, distance)
+            heavy |= _is_heavy(np.abs(terms) * sample.weights)
+        elif _is_dominated(sample.weights * np.maximum(distance, 0) ** power):
+            heavy |= power * sort_samples(sample.with_values(distance))[0].tail_shape > HEAVY_SHAPE
     return TailCheck(heavy, unproven)
-
-
-def _evened(values: Array, sample: Sample) -> Array:
-    """Equally weighted values with the same distribution."""
-    stride = max(1, len(values) // _MOST_ROWS) | 1
-    values, weights = values[::stride], sample.weights[::stride]
-    if np.ptp(weights) == 0:
-        return values
-    weights = weights / weights.sum()
-    return values[representative_rows(np.argsort(values), weights, int(kish_size(weights)) + 1)]
 
 
 def _growth(function: Callable[[Array], Array], centre: Array, edge: float) -> float:
@@ -162,30 +149,14 @@ def _growth(function: Callable[[Array], Array], centre: Array, edge: float) -> f
     return float(powers[-1]) if len(powers) else 0.0
 
 
-def _dominated(terms: Array, tail_factor: float = 1.0, power: float = 1.0) -> bool:
-    """Whether non-negative terms have a tail so heavy that their mean may not exist."""
-    positive = terms[terms > 0]
-    if len(positive) < 100 or positive.max() < 0.02 * positive.sum():
-        return False
-    # A distant mode ends in a cluster. A tail with no mean has its ten largest this close once in 3,000 times.
-    largest = np.unique(positive)[-10:]
-    if len(largest) == 10 and largest[-1] < 1.7 * largest[0]:
-        return False
-    shape = tail_shape(positive, tail_factor)
-    if power > 1.2:
-        # The fit to a power overstates a lognormal's tail, and that to its root is noisier.
-        shape = (shape + power * tail_shape(positive ** (1 / power), tail_factor)) / 2
-    return shape > HEAVY_SHAPE
+def _is_dominated(terms: Array) -> bool:
+    """Whether the largest of many non-negative terms is a visible share of their sum, as under any heavy tail."""
+    return bool(np.count_nonzero(terms) >= 100 and terms.max() >= 0.02 * terms.sum())
 
 
-def _lighter_than_exponential(values: Array, sample: Sample) -> bool:
-    """Whether the upper tail is clearly lighter than exponential, as an exponential loss needs."""
-    size = min(sample.effective_size, len(values))
-    count = min(size / 5, 13 * np.sqrt(size))
-    excess = values - np.quantile(values, 1 - count / size)
-    excess = excess[excess > 0]
-    if len(excess) < 2 or np.ptp(excess) == 0:
-        return True
-    # Excesses have a coefficient of variation of one under an exponential tail, and less under a lighter one.
-    shape = (1 - excess.mean() ** 2 / excess.var()) / 2
-    return bool(shape + 3 / np.sqrt(count) < 0)
+def _is_heavy(terms: Array) -> bool:
+    return _is_dominated(terms) and sort_samples(Sample.of(terms[terms > 0]))[0].tail_shape > HEAVY_SHAPE
+
+
+def _is_light(sample: Sample, values: Array) -> bool:
+    return sort_samples(sample.with_values(values))[0].is_lighter_than_exponential

@@ -65,7 +65,13 @@ class Loss(ABC):
 
 @dataclass(frozen=True)
 class Function(Loss):
-    """A user's ``function(quantity, action)``, vectorised over draws."""
+    """A user's ``function(quantity, action)``, vectorised over draws.
+
+    Parameters
+    ----------
+    function
+        Gets every draw of the quantity and one action, and gives one cost for each draw.
+    """
 
     function: Callable[[Array, Any], Any]
 

@@ -1,9 +1,11 @@
 """Bounded losses with a few actions and a few states."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from vbdecide.core.errors import InputError, check_finite, check_positive
 from vbdecide.core.types import Array
@@ -13,7 +15,15 @@ from vbdecide.decisions.losses.base import Loss
 
 @dataclass(frozen=True)
 class Threshold(Loss):
-    """Act (1) or wait (0): acting is right where the quantity is above `cutoff`."""
+    """Act (1) or wait (0): acting is right where the quantity is above `cutoff`.
+
+    Parameters
+    ----------
+    cutoff
+        In the quantity's units.
+    false_positive, false_negative
+        The cost of acting at or below the cutoff, and of waiting above it.
+    """
 
     cutoff: float = 0.0
     false_positive: float = 1.0
@@ -50,11 +60,16 @@ class Threshold(Loss):
 class CostMatrix(Loss):
     """`costs[action][state]`; the quantity is a state number, a value that `cutoffs` bins, or probabilities.
 
-    ``costs`` is a table with one row for each action, or a mapping from each action's label to its row.
+    Parameters
+    ----------
+    costs
+        A table with one row for each action, or a mapping from each action's label to its row.
+    cutoffs
+        Increasing values, one between each two states. A value at a cutoff is in the lower state.
     """
 
-    costs: Any
-    cutoffs: Any = None
+    costs: ArrayLike | dict[Any, Sequence[float]]
+    cutoffs: Sequence[float] | Array | None = None
 
     def __post_init__(self) -> None:
         try:

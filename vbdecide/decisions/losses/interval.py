@@ -15,7 +15,13 @@ _ANY_NUMBER = 1e300
 
 @dataclass(frozen=True)
 class IntervalScore(Loss):
-    """The width plus 2 / (1 - `level`) times any miss; the best action is the central interval."""
+    """The width plus 2 / (1 - `level`) times any miss; the best action is the central interval.
+
+    Parameters
+    ----------
+    level
+        The probability that the interval should hold (Gneiting and Raftery 2007).
+    """
 
     level: float = 0.9
 

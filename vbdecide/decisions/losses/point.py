@@ -58,7 +58,13 @@ class Absolute(_Hinged):
 
 @dataclass(frozen=True)
 class Quantile(_Hinged):
-    """The pinball loss; the best action is the quantile at `level`."""
+    """The pinball loss; the best action is the quantile at `level`.
+
+    Parameters
+    ----------
+    level
+        Between 0 and 1. Each unit too low costs ``level``, and each unit too high ``1 - level``.
+    """
 
     level: float
 
@@ -72,7 +78,13 @@ class Quantile(_Hinged):
 
 @dataclass(frozen=True)
 class Newsvendor(_Hinged):
-    """Each unit short costs `underage` and each unit over costs `overage`."""
+    """Each unit short costs `underage` and each unit over costs `overage`.
+
+    Parameters
+    ----------
+    underage, overage
+        Positive costs. The best action is the quantile at ``underage / (underage + overage)``.
+    """
 
     underage: float
     overage: float
@@ -88,7 +100,13 @@ class Newsvendor(_Hinged):
 
 @dataclass(frozen=True)
 class Linex(_Guess):
-    """exp(a e) - a e - 1 for e = action - quantity: with `a` above 0, too high a guess costs exponentially."""
+    """exp(a e) - a e - 1 for e = action - quantity: with `a` above 0, too high a guess costs exponentially.
+
+    Parameters
+    ----------
+    a
+        The asymmetry, other than 0, in one over the quantity's units (Zellner 1986).
+    """
 
     a: float
 
@@ -111,7 +129,13 @@ class Linex(_Guess):
 
 @dataclass(frozen=True)
 class Huber(_Guess):
-    """Half the squared error up to `delta`, and linear beyond."""
+    """Half the squared error up to `delta`, and linear beyond.
+
+    Parameters
+    ----------
+    delta
+        Where the loss turns linear, in the quantity's units (Huber 1964).
+    """
 
     delta: float = 1.0
 

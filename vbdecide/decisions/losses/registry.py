@@ -14,7 +14,17 @@ _REGISTRY: dict[str, Callable[..., Any]] = {}
 def register(name: str, loss: Callable[..., Any] | None = None) -> Any:
     """Make a loss available by name; also works as a decorator.
 
-    ``loss`` is a :class:`Loss` subclass, or a function ``loss(quantity, action, **params)``.
+    Parameters
+    ----------
+    name
+        Any but a built-in loss's. Case does not matter.
+    loss
+        A :class:`Loss` subclass, or a function ``loss(quantity, action, **params)``.
+
+    Returns
+    -------
+    callable
+        ``loss`` itself; without one, a decorator.
 
     Examples
     --------
@@ -34,7 +44,24 @@ def register(name: str, loss: Callable[..., Any] | None = None) -> Any:
 
 
 def get(name: str, /, **params: Any) -> Loss:
-    """The loss registered under ``name``, with its parameters set."""
+    """The loss registered under ``name``, with its parameters set.
+
+    Parameters
+    ----------
+    name
+        One of those in :func:`catalogue`.
+    **params
+        The loss's own parameters.
+
+    Returns
+    -------
+    Loss
+
+    Examples
+    --------
+    >>> get("quantile", level=0.9)
+    Quantile(level=0.9)
+    """
     if _key(name) not in _REGISTRY:
         raise unknown("loss", name, _REGISTRY)
     entry, signature = _REGISTRY[_key(name)], _signature(_key(name))
@@ -48,7 +75,13 @@ def get(name: str, /, **params: Any) -> Loss:
 
 
 def catalogue() -> list[tuple[str, str, str]]:
-    """Each registered loss: its name, its parameters and what it is."""
+    """List the registered losses.
+
+    Returns
+    -------
+    list of tuple
+        Each loss's name, its parameters and what it is.
+    """
     return [
         (name, _parameters(_signature(name)), (entry.__doc__ or "").strip().partition("\n")[0])
         for name, entry in _REGISTRY.items()

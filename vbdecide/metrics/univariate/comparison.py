@@ -8,11 +8,11 @@ from scipy import special
 from vbdecide.core.errors import check_finite
 from vbdecide.core.estimate import Estimate
 from vbdecide.core.sample import Sample
+from vbdecide.core.tails import SortedSample, sort_samples
 from vbdecide.core.types import Seed
 from vbdecide.metrics import intervals
 from vbdecide.metrics.univariate.distances import Distances
-from vbdecide.metrics.univariate.order_statistics import Ranked, rank
-from vbdecide.metrics.univariate.tail_risk import judged_shift, mass_above, ranked_tail_gaps, value_at_risk
+from vbdecide.metrics.univariate.tail_risk import judged_shift, mass_above, sorted_tail_gaps, value_at_risk
 
 _CREDIBLE = 0.95
 # What a normal's central 95% interval loses when the sd is too small by the share SHIFT / 2.
@@ -45,12 +45,12 @@ def quantity_metrics(
         Every gap is reference minus approximation. ``mean_error`` is approximation minus reference,
         and ``sd_ratio`` is approximation over reference.
     """
-    ours, theirs = rank(approx, reference)
+    ours, theirs = sort_samples(approx, reference)
     distances = Distances(ours, theirs, np.random.default_rng(rng))
     tails = {
         f"{name}_{side}": gap
         for side in ("upper", "lower")
-        for name, gap in ranked_tail_gaps(ours, theirs, level, side == "upper").items()
+        for name, gap in sorted_tail_gaps(ours, theirs, level, side == "upper").items()
     }
     metrics = {
         "wasserstein1": judged_shift(distances.wasserstein(1), theirs),
@@ -67,20 +67,20 @@ def quantity_metrics(
     return metrics
 
 
-def _mean(sample: Ranked) -> Estimate:
-    seen = intervals.mean(sample, sample.values)
+def _mean(sample: SortedSample) -> Estimate:
+    seen = sample.estimate(sample.values)
     below = np.hypot(seen.value - seen.low, sample.mirrored.unseen())
     return Estimate(seen.value, seen.value - below, seen.value + np.hypot(seen.high - seen.value, sample.unseen()))
 
 
-def _log_variance(sample: Ranked) -> Estimate:
-    seen = intervals.mean(sample, ((sample.values - sample.mean) / sample.sd) ** 2)
+def _log_variance(sample: SortedSample) -> Estimate:
+    seen = sample.estimate(((sample.values - sample.mean) / sample.sd) ** 2)
     unseen = (sample.unseen(2) + sample.mirrored.unseen(2)) / sample.sd**2
     value = 2 * float(np.log(sample.sd))
     return Estimate(value, value - (1 - seen.low), value + np.hypot(seen.high - 1, unseen))
 
 
-def _sd_ratio(approx: Ranked, reference: Ranked) -> Estimate:
+def _sd_ratio(approx: SortedSample, reference: SortedSample) -> Estimate:
     if approx.sd == 0 or reference.sd == 0:
         ratio = 1.0 if approx.sd == reference.sd else 0.0 if approx.sd == 0 else np.inf
         # A constant beside a rare event may be that same event, not yet seen.
@@ -93,7 +93,7 @@ def _sd_ratio(approx: Ranked, reference: Ranked) -> Estimate:
     return Estimate(*np.exp(np.minimum([logs.value, logs.low, logs.high], [np.inf, 1400, np.inf]) / 2))
 
 
-def _coverage(approx: Ranked, reference: Ranked) -> Estimate:
+def _coverage(approx: SortedSample, reference: SortedSample) -> Estimate:
     """The reference's mass in the approximation's central interval, judged against the approximation's own."""
     top, bottom = (value_at_risk(side, (1 + _CREDIBLE) / 2) for side in (approx, approx.mirrored))
     promised, delivered = (
@@ -109,6 +109,6 @@ def _coverage(approx: Ranked, reference: Ranked) -> Estimate:
     return result.judged(_COVERAGE_THRESHOLD, centre=promised.value)
 
 
-def _cutoff_gap(approx: Ranked, reference: Ranked, cutoff: float) -> Estimate:
+def _cutoff_gap(approx: SortedSample, reference: SortedSample, cutoff: float) -> Estimate:
     ours, theirs = (intervals.probability(side, side.above(cutoff)) for side in (approx, reference))
     return intervals.difference(theirs, ours).judged(intervals.probability_threshold(theirs.value))

@@ -13,10 +13,10 @@ import numpy as np
 from scipy import special
 
 from vbdecide.core.estimate import Estimate
+from vbdecide.core.sample import FEWEST_DRAWS
+from vbdecide.core.tails import RULE_OF_THREE, SortedSample
 from vbdecide.core.types import Array
-from vbdecide.metrics.intervals import FEWEST_DRAWS, Z
-from vbdecide.metrics.pot import load_pot
-from vbdecide.metrics.univariate.order_statistics import RULE_OF_THREE, Ranked
+from vbdecide.metrics.intervals import Z
 
 _REPLICATES = 160
 _LEVELS = np.unique(np.concatenate([np.linspace(0, 1, 65), special.expit(np.linspace(-12, 12, 49))]))
@@ -33,7 +33,7 @@ class _Cdf:
     widening: float
 
     @classmethod
-    def at(cls, edges: Array, sample: Ranked, rng: np.random.Generator) -> Self:
+    def at(cls, edges: Array, sample: SortedSample, rng: np.random.Generator) -> Self:
         counts = np.diff(np.searchsorted(sample.values, edges, "right"), prepend=0)
         cells = sample.blocks * len(edges) + np.repeat(np.arange(len(edges)), counts)
         masses = np.bincount(cells, sample.weights, sample.n_blocks * len(edges)).reshape(-1, len(edges))
@@ -60,7 +60,7 @@ class _Cdf:
 class Distances:
     """The distances between two sorted samples, which share one bootstrap."""
 
-    def __init__(self, first: Ranked, second: Ranked, rng: np.random.Generator) -> None:
+    def __init__(self, first: SortedSample, second: SortedSample, rng: np.random.Generator) -> None:
         self.samples = first, second
         self.size = 1 / (1 / first.effective_size + 1 / second.effective_size)
         self.too_few = min(first.effective_size, second.effective_size) < FEWEST_DRAWS
@@ -74,10 +74,12 @@ class Distances:
 
     @cached_property
     def _moves(self) -> tuple[Array, Array]:
-        """The masses that the optimal plan moves, and how far."""
+        """The masses that the optimal plan moves, and how far: it pairs equal quantiles."""
         first, second = self.samples
-        plan = load_pot().emd_1d(first.values, second.values, first.weights, second.weights, dense=False)
-        return plan.data, np.abs(first.values[plan.row] - second.values[plan.col])
+        levels = np.union1d(first.cumulative, second.cumulative)
+        middles = (levels[1:] + levels[:-1]) / 2
+        ours, theirs = (side.values[np.searchsorted(side.cumulative[1:-1], middles)] for side in self.samples)
+        return np.diff(levels), np.abs(ours - theirs)
 
     def wasserstein(self, p: int) -> Estimate:
         """W1 or W2. The upper limit is infinite where a tail is too heavy for the distance to exist."""
@@ -140,13 +142,13 @@ def _variation(gaps: Array) -> Array:
     return np.minimum(np.abs(np.diff(gaps, prepend=0)).sum(axis=-1) / 2, 1)
 
 
-def _atoms(first: Ranked, second: Ranked, most: float) -> Array | None:
+def _atoms(first: SortedSample, second: SortedSample, most: float) -> Array | None:
     """The distinct values of a discrete quantity; None if there are more than ``most``."""
     distinct = [side.values[np.append(True, side.values[1:] > side.values[:-1])] for side in (first, second)]
     return np.union1d(*distinct) if max(map(len, distinct)) <= most else None
 
 
-def _edges(first: Ranked, second: Ranked) -> Array:
+def _edges(first: SortedSample, second: SortedSample) -> Array:
     """Quantiles of both samples, closer in the tails, with an edge on either side of a heavy tie."""
     quantiles = np.concatenate([np.append(side.quantile(_LEVELS), side.values[-1]) for side in (first, second)])
     edges, counts = np.unique(quantiles, return_counts=True)
