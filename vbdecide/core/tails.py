@@ -45,7 +45,7 @@ class SortedSample(Sample):
     def quantile(self, levels: float | Array) -> Array:
         return np.asarray(self.values[self.position(levels)])
 
-    def above(self, value: float) -> slice:
+    def above(self, value: float | Array) -> slice:
         """The rows strictly above ``value``."""
         return slice(int(np.searchsorted(self.values, value, "right")), None)
 
