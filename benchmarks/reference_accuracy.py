@@ -18,7 +18,7 @@ from benchmarks import posteriors
 from benchmarks.verdict_accuracy import quantile_case, squared_case
 from tests.references import traps
 from vbdecide.core.sample import Sample
-from vbdecide.references.ladder import build_reference
+from vbdecide.references.reference import build_reference
 
 TRAPS = {
     **{

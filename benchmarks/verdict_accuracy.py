@@ -89,13 +89,12 @@ def run(name: str, method: str, seed: int) -> Iterator[dict[str, Any]]:
     for case in cases(posteriors.gold(name), rng):
         reference = find_reference("auto", model, fit, ComputeBudget(), rng)
         settled = settle(draws_of(fit, case.decision, rng), case.decision, reference, ComputeBudget(), rng)
-        failed = settled.reference.diagnostics.failures
         yield {
             "model": name,
             "fit": method,
             "decision": case.name,
-            "harm": case.harm(settled.judgement.units[0].action),
-            "verdict": "undetermined" if failed else settled.judgement.verdict,
+            "harm": case.harm(settled.findings.units[0].action),
+            "verdict": settled.verdicts.overall,
             "khat rule": "affected" if khat > KHAT_LIMIT else "safe",
             "method": settled.reference.method,
             "size": settled.reference.diagnostics.effective_size,

@@ -70,9 +70,13 @@ def test_heavy_tailed_weights_fail():
 
 @pytest.mark.parametrize("method", ["meanfield", "fullrank", "advi", "pathfinder", "laplace"])
 def test_an_approximate_fit_is_no_reference(method):
-    found = diagnose(chains(), source=Source(method=method))
+    found = diagnose(chains(), source=Source(method=method, approximate=True))
     assert "itself an approximate fit" in found.failures[0]
     assert not found.curable
+
+
+def test_a_name_alone_does_not_make_draws_approximate():
+    assert not diagnose(chains(), source=Source(method="automala")).failures
 
 
 def test_constant_and_rare_columns_are_ignored():

@@ -9,10 +9,10 @@ import vbdecide as vb
 from tests.references import traps
 from vbdecide.core.compute_budget import ComputeBudget
 from vbdecide.core.sample import Sample
+from vbdecide.numerics.modes import find_modes
 from vbdecide.references.importance.sampler import ImportanceSampler
 from vbdecide.references.importance.slices import Slicer
-from vbdecide.references.ladder import build_reference
-from vbdecide.references.modes import find_modes
+from vbdecide.references.reference import build_reference
 
 AXES = np.eye(10)
 MIXTURES = {

@@ -2,14 +2,17 @@ import os
 import signal
 import threading
 import time
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 import vbdecide as vb
 from tests.references import traps
-from vbdecide.references.ladder import next_rung
+from vbdecide.core.compute_budget import ComputeBudget
+from vbdecide.references.failures import Recorded
 from vbdecide.references.mcmc import nutpie_chains as chain
+from vbdecide.references.sampling import Goal
 
 COV = np.array([[1e4, 0.999], [0.999, 1e-4]])
 PRECISION = np.linalg.inv(COV)
@@ -99,10 +102,8 @@ def test_chains_in_a_funnel_are_never_trusted():
     assert "diverged" in nuts(traps.funnel(3).model).diagnostics.failures[0]
 
 
-def test_failed_importance_samples_get_better_proposals_and_then_chains():
-    reference, methods = vb.reference(ridge(), "importance", effective_size=500, rng=0), []
-    while climbed := next_rung(reference, "Because.", rng=0):
-        reference = climbed
-        methods.append(reference.method)
-    assert methods == ["importance", "importance", "nuts"]
-    assert (reference.skipped, reference.diagnostics.failures) == (("Because.",), ())
+def test_a_failed_importance_sample_gives_way_to_chains():
+    first = vb.reference(ridge(), "importance", effective_size=500, rng=0)
+    failed = replace(first, diagnostics=first.diagnostics.failing(Recorded("Because.")))
+    result = failed.improved(Goal(500), ComputeBudget(), np.random.default_rng(0))
+    assert (result.method, result.skipped, result.diagnostics.failures) == ("nuts", ("Because.",), ())

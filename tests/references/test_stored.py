@@ -35,3 +35,11 @@ def test_chains_of_version_1_open_with_their_failures():
     assert (draws.chain_lengths, draws.index_base, draws.source.set_aside) == ((8, 12), 1, ("Warm-up.",))
     assert np.flatnonzero(draws.source.diverging).tolist() == [18, 19]
     assert "diverged" in reference.diagnostics.failures[0]
+
+
+def test_version_2_keeps_what_the_source_states():
+    reference = vb.Reference.load(STORED / "v2_chains.npz")
+    source = reference.draws.source
+    assert (source.approximate, source.resampled, source.in_chain_order) == (True, True, True)
+    assert np.array_equal(source.log_density, -reference.draws["theta"][:, 0])
+    assert not reference.diagnostics.curable

@@ -1,8 +1,8 @@
-"""The time budget of one call."""
+"""The limits of one call on time, memory and draws."""
 
 import math
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 from vbdecide.core.errors import InputError, check_finite
@@ -14,13 +14,22 @@ class OutOfTime(Exception):
 
 @dataclass(frozen=True)
 class ComputeBudget:
-    """A moment on the wall clock, which worker processes share."""
+    """What one call may spend.
 
-    at: float = math.inf
+    Attributes
+    ----------
+    deadline
+        A moment on the wall clock.
+    numbers
+        The most numbers that one array of draws may hold.
+    """
+
+    deadline: float = math.inf
+    numbers: int = 2**25
 
     @classmethod
     def after(cls, max_seconds: float | None) -> Self:
-        """The deadline ``max_seconds`` from now; never, if that is None or infinite."""
+        """The budget that ends ``max_seconds`` from now; never, if that is None or infinite."""
         if max_seconds is None or max_seconds == math.inf:
             return cls()
         if check_finite("max_seconds", max_seconds) < 0:
@@ -30,13 +39,23 @@ class ComputeBudget:
     @property
     def left(self) -> float:
         """Seconds that remain."""
-        return max(self.at - time.time(), 0.0)
+        return max(self.deadline - time.time(), 0.0)
+
+    @property
+    def is_timed(self) -> bool:
+        """Whether the user set a time, which then replaces the usual limits on draws."""
+        return math.isfinite(self.deadline)
 
     def share(self, fraction: float) -> Self:
-        """An earlier deadline, after this fraction of the time that remains."""
-        return type(self)(time.time() + fraction * self.left)
+        """The budget that ends after this fraction of the time that remains."""
+        return replace(self, deadline=time.time() + fraction * self.left)
 
     def check(self) -> None:
         """Raise :class:`OutOfTime` if no time remains."""
         if not self.left:
             raise OutOfTime
+
+    def most_draws(self, width: int, usual: float = math.inf) -> int:
+        """How many draws of ``width`` numbers fit in memory; without a time limit, no more than ``usual``."""
+        fitting = min(2**21, max(self.numbers // width, 2048))
+        return fitting if self.is_timed else int(min(fitting, usual))

@@ -9,6 +9,7 @@ import numpy as np
 from vbdecide.approximators import fit as fitting
 from vbdecide.approximators.approximation import Approximation
 from vbdecide.core.align import align
+from vbdecide.core.compute_budget import ComputeBudget
 from vbdecide.core.errors import InputError
 from vbdecide.core.estimate import Estimate
 from vbdecide.core.runtime import one_thread
@@ -16,8 +17,7 @@ from vbdecide.core.sample import Sample
 from vbdecide.core.types import Seed
 from vbdecide.interop.objects import as_draws, as_model
 from vbdecide.metrics.joint.distances import joint_total_variation, joint_wasserstein
-from vbdecide.references.ladder import build_reference
-from vbdecide.references.reference import Reference
+from vbdecide.references.reference import Reference, build_reference
 
 # Beyond this the matrices of a fit are large enough to gain from threads.
 _LARGE_DIMENSION = 300
@@ -39,23 +39,74 @@ def reference(
     max_seconds: float | None = None,
     rng: Seed = None,
 ) -> Reference:
-    """Draws from the model's posterior, by ``"exact"``, ``"importance"``, ``"nuts"`` or the cheapest that is sound.
+    """Draw from a model's true posterior, to keep or to share among several verdicts.
 
-    ``effective_size`` is how many independent draws they should be worth, by default about 4,000.
+    Parameters
+    ----------
+    model
+        A :class:`vbdecide.Model`, a built-in model or another library's.
+    method
+        ``"exact"``, ``"importance"`` or ``"nuts"``; ``"auto"`` takes the cheapest that passes its checks.
+    effective_size
+        How many independent draws they should be worth; about 4,000 by default.
+    max_seconds
+        The time allowed. When it runs out, the result is what has been drawn, with its failures.
+    rng
+        A seed or generator.
+
+    Returns
+    -------
+    Reference
+        The draws and their diagnostics.
+
+    Examples
+    --------
+    >>> import vbdecide as vb
+    >>> vb.reference(vb.models.eight_schools(), rng=0).method
+    'exact'
     """
-    return build_reference(as_model(model), method, rng=rng, max_seconds=max_seconds, effective_size=effective_size)
+    budget = ComputeBudget.after(max_seconds)
+    return build_reference(as_model(model), method, rng=rng, budget=budget, effective_size=effective_size)
 
 
 @one_thread()
 def wasserstein(a: Any, b: Any, p: int = 2, *, rng: Seed = None) -> Estimate:
-    """The Wasserstein distance of order ``p`` (1 or 2) between two fits or sets of draws, over all shared variables."""
+    """The Wasserstein distance between two fits or sets of draws, over all shared variables.
+
+    Parameters
+    ----------
+    a, b
+        Fits, references or draws, in any form that :func:`vbdecide.evaluate` takes.
+    p
+        The order, 1 or 2.
+    rng
+        A seed or generator.
+
+    Returns
+    -------
+    Estimate
+        The distance with its interval. Its ``kind`` says where it is a lower bound.
+    """
     generator = np.random.default_rng(rng)
     return joint_wasserstein(*_samples(a, b, generator), p, rng=generator)
 
 
 @one_thread()
 def total_variation(a: Any, b: Any, *, rng: Seed = None) -> Estimate:
-    """The total variation between two fits or sets of draws; in several dimensions, a lower bound."""
+    """The total variation between two fits or sets of draws; in several dimensions, a lower bound.
+
+    Parameters
+    ----------
+    a, b
+        Fits, references or draws, in any form that :func:`vbdecide.evaluate` takes.
+    rng
+        A seed or generator.
+
+    Returns
+    -------
+    Estimate
+        The distance with its interval. Its ``kind`` says where it is a lower bound.
+    """
     generator = np.random.default_rng(rng)
     return joint_total_variation(*_samples(a, b, generator), rng=generator)
 

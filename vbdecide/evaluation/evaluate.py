@@ -8,11 +8,12 @@ from vbdecide.core.compute_budget import ComputeBudget
 from vbdecide.core.runtime import one_thread
 from vbdecide.core.types import Seed
 from vbdecide.decisions.decision import Decision
-from vbdecide.evaluation.inputs import NEXT_STEP, bind, draws_of, find_model, find_reference, reweighted
+from vbdecide.evaluation.inputs import bind, draws_of, find_model, find_reference
 from vbdecide.evaluation.report.assemble import assemble, unjudged
 from vbdecide.evaluation.report.report import Report
 from vbdecide.evaluation.sequential import settle
 from vbdecide.interop.objects import as_approximation
+from vbdecide.references.failures import NEXT_STEP, Declined
 from vbdecide.references.reference import Reference
 from vbdecide.regret.decision_draws import DecisionDraws, Simulation
 
@@ -40,9 +41,14 @@ def evaluate(
     model
         The model, if the approximation does not carry it.
     max_seconds
-        The time for drawing the reference. If it runs out first, the verdict is ``undetermined``.
+        The time for the whole call. If it runs out before the reference is trusted, the verdict is ``undetermined``.
     rng
         A seed or generator.
+
+    Returns
+    -------
+    Report
+        The verdict, the regret and the metrics. Print it, or read its fields.
 
     Examples
     --------
@@ -78,14 +84,14 @@ def evaluate_keeping(
         fit_rng, report_rng = np.random.default_rng(fit_seed).spawn(2)
     draws = draws_of(fit, decision, fit_rng)
     found = find_reference(reference, model, fit, budget, reference_rng)
-    never_safe = None
-    stand_in = found or reweighted(draws)
-    if isinstance(stand_in, str):
-        side = DecisionDraws.of(decision, draws, Simulation.plan(decision, draws, 2**19, int(fit_rng.integers(2**31))))
-        return unjudged(fit, decision, side, stand_in, report_rng), None
-    if found is None:
-        never_safe = f"Reweighting the fit's own draws shows no clear harm, but it can never show safety. {NEXT_STEP}"
-    settled = settle(draws, decision, stand_in, budget, reference_rng)
-    report = assemble(fit, decision, settled, report_rng, never_safe)
+    try:
+        used = found or Reference.reweighting(draws)
+    except Declined as declined:
+        simulation = Simulation.plan(decision, draws, 2**19, int(fit_rng.integers(2**31)))
+        side = DecisionDraws.of(decision, draws, simulation)
+        return unjudged(fit, decision, side, str(declined.failure), report_rng), None
+    settled = settle(draws, decision, used, budget, reference_rng)
+    never_safe = f"Reweighting the fit's own draws shows no clear harm, but it can never show safety. {NEXT_STEP}"
+    report = assemble(fit, decision, settled, report_rng, never_safe if used.harm_only else None)
     # Exact draws are cheap to make again, and the many that one close call needed would slow every later report.
     return report, settled.reference if found and found.can_extend and found.method != "exact" else found

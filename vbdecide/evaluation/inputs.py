@@ -1,7 +1,7 @@
 """Turn what a user passes as an approximation, a model and a reference into the library's own types."""
 
 import os
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,23 +10,18 @@ from vbdecide.approximators.approximation import Approximation
 from vbdecide.core.compute_budget import ComputeBudget
 from vbdecide.core.draws import Draws
 from vbdecide.core.errors import InputError, unknown
-from vbdecide.core.pareto import KHAT_LIMIT, smooth_log_weights
-from vbdecide.core.weighted import kish_size
 from vbdecide.decisions.decision import Decision
 from vbdecide.decisions.risks import CVaR
 from vbdecide.evaluation.pairing import require_spread
-from vbdecide.evaluation.sequential import FIRST_SIZE
 from vbdecide.interop.objects import as_approximation, as_model
 from vbdecide.models.base import BaseModel
 from vbdecide.references.diagnostics import Diagnostics
-from vbdecide.references.ladder import METHODS, build_reference
-from vbdecide.references.reference import Focus, Reference
+from vbdecide.references.ladder import METHODS
+from vbdecide.references.reference import FIRST_SIZE, Reference, build_reference
 
-NEXT_STEP = "The cheapest next step is to pass the model (model=...), or else MCMC draws (reference=..., --reference)."
 _USUAL_DRAWS = 2**15
 _FEWEST_DRAWS = 2**12
 _NUMBERS = 2**21
-_FEWEST_REWEIGHTED = 100
 
 
 def find_model(fit: Approximation | Draws, model: Any, reference: Any) -> BaseModel | None:
@@ -78,43 +73,9 @@ def find_reference(
             raise InputError(f"reference={method!r} needs the model; pass model=... as well.")
         if model is None:
             return None
-        start = fit if isinstance(fit, Approximation) and fit.model is model else None
-        return build_reference(model, method, rng=rng, max_seconds=budget.left, effective_size=FIRST_SIZE, start=start)
+        return build_reference(model, method, rng=rng, budget=budget, effective_size=FIRST_SIZE, start=fit)
     given = as_approximation(reference)
     if isinstance(given, Draws):
         # Its diagnosis waits until the elements that the decision reads are known.
         return Reference(draws=given, method="draws", diagnostics=Diagnostics())
-    return _Redrawn(given).draw(_USUAL_DRAWS, rng)
-
-
-@dataclass(frozen=True)
-class _Redrawn:
-    """A distribution that the user vouches for as the posterior."""
-
-    distribution: Approximation
-
-    def draw(self, count: float, rng: np.random.Generator) -> Reference:
-        draws = self.distribution.sample(int(count), rng=rng, stratified=True)
-        return replace(Reference.from_draws(draws), sampler=self)
-
-    def extend(
-        self, reference: Reference, size: float, rng: np.random.Generator, budget: ComputeBudget, focus: Focus | None
-    ) -> Reference:
-        return self.draw(size, rng)
-
-
-def reweighted(draws: Draws) -> Reference | str:
-    """The fit's own draws, weighted by its own density ratios; or the reason why that cannot serve."""
-    if draws.source.log_ratios is None:
-        return f"There is no reference to judge it against. {NEXT_STEP}"
-    log_weights, khat = smooth_log_weights(draws.source.log_ratios)
-    weighted = draws.replace(log_weights=log_weights, source=replace(draws.source, set_aside=()))
-    size = kish_size(weighted.weights)
-    if khat > KHAT_LIMIT or size < _FEWEST_REWEIGHTED:
-        return (
-            f"There is no reference, and the fit's own log densities are too uneven to stand in for one "
-            f"(k-hat {khat:.2f}, worth {size:.0f} draws), which hints at a poor fit. {NEXT_STEP}"
-        )
-    return Reference(
-        draws=weighted, method="importance", diagnostics=Diagnostics(effective_size=size).noting(khat=khat)
-    )
+    return Reference.from_distribution(given, budget, rng)

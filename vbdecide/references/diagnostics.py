@@ -1,7 +1,6 @@
 """Whether a set of draws can be trusted as the posterior."""
 
 import math
-import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Self
@@ -10,10 +9,20 @@ import numpy as np
 
 from vbdecide.core.autocorrelation import by_chain
 from vbdecide.core.draws import Draws
-from vbdecide.core.pareto import KHAT_LIMIT, smooth_log_weights
+from vbdecide.core.pareto import KHAT_LIMIT, smooth_log_weights, tail_shape
 from vbdecide.core.types import Array
 from vbdecide.core.weighted import kish_size
+from vbdecide.numerics.mode_set import Modes
 from vbdecide.references.convergence import LEAST_SIZE, Mixing, worst_columns
+from vbdecide.references.failures import (
+    ApproximateDraws,
+    ChainsDisagree,
+    Divergences,
+    Failure,
+    FewDraws,
+    HeavyWeights,
+    UnfinishedSearch,
+)
 
 DIVERGENCE_LIMIT = 0.01
 # Beyond this R-hat the chains are in different places, and longer runs seldom bring them together.
@@ -21,11 +30,6 @@ _HOPELESS_RHAT = 1.2
 _MOST_ROWS = 100_000
 _MOST_CELLS = 20_000_000
 _SHORTEST_CHAIN = 8
-_APPROXIMATE = re.compile(
-    r"variational|advi|svi|mean.?field|full.?rank|low.?rank|pathfinder|laplace|cavi|linear_response"
-    r"|^(student_t|mixture|vi|vb|auto\w+)$",
-    re.IGNORECASE,
-)
 
 
 @dataclass(frozen=True)
@@ -34,25 +38,36 @@ class Diagnostics:
 
     Attributes
     ----------
-    failures
-        Sentences that say what failed and what would settle it; empty if the draws can be trusted.
-    curable
-        Whether more draws could cure every failure. True if there is none.
+    faults
+        The checks that failed; empty if the draws can be trusted.
     effective_size
         The number of independent, equally weighted draws that the worst column is worth.
     values
         Finite numbers by name, such as ``rhat``, ``khat`` and ``divergences``.
     """
 
-    failures: tuple[str, ...] = ()
-    curable: bool = True
+    faults: tuple[Failure, ...] = ()
     effective_size: float = 0.0
     values: dict[str, float] = field(default_factory=dict)
 
-    def failing(self, sentence: str, *, curable: bool = False) -> Self:
-        """The same with one more failure, which comes first unless more draws could cure it."""
-        failures = (*self.failures, sentence) if curable else (sentence, *self.failures)
-        return replace(self, failures=failures, curable=self.curable and curable)
+    @property
+    def failures(self) -> tuple[str, ...]:
+        """A sentence for each fault, which says what failed and what would settle it."""
+        return tuple(map(str, self.faults))
+
+    @property
+    def curable(self) -> bool:
+        """Whether more draws could cure every fault. True if there is none."""
+        return all(fault.curable for fault in self.faults)
+
+    def failing(self, failure: Failure) -> Self:
+        """The same with one more fault, which comes first unless more draws could cure it."""
+        return replace(self, faults=(*self.faults, failure) if failure.curable else (failure, *self.faults))
+
+    def with_modes(self, modes: Modes) -> Self:
+        """The same with the number of modes, and a fault if there may be others."""
+        count = len(modes.peaks)
+        return (self if modes.complete else self.failing(UnfinishedSearch(count))).noting(modes=count)
 
     def noting(self, **values: float) -> Self:
         """The same with more values; those that are not finite are left out."""
@@ -74,40 +89,33 @@ def diagnose(draws: Draws, variables: Iterable[str] | None = None, *, khat: floa
     weighting = kish / draws.n_draws
     result = Diagnostics(effective_size=min([size, *(column.size * weighting for column in columns)]))
     if size < LEAST_SIZE - 1e-6 or any(column.size * weighting < column.size_limit for column in columns):
-        needed = math.ceil(1.25 * draws.n_draws * LEAST_SIZE / result.effective_size)
-        result = result.failing(
-            f"The reference's {draws.n_draws:,} draws are worth only {result.effective_size:,.0f} independent ones, "
-            f"under the {LEAST_SIZE} needed; about {needed:,} draws would do.",
-            curable=True,
-        )
+        result = result.failing(FewDraws(draws.n_draws, result.effective_size, LEAST_SIZE))
     result = _with_rhat(result, columns, draws)
     if draws.source.diverging is not None:
         result = _with_divergences(result, int(np.sum(draws.source.diverging)), draws.n_draws)
     if draws.log_weights is not None:
         result = _with_khat(result, smooth_log_weights(draws.log_weights)[1] if khat is None else khat)
-    if draws.source.method and _APPROXIMATE.search(draws.source.method):
-        result = result.failing(
-            f"The reference is itself an approximate fit ({draws.source.method}); pass MCMC draws or the model instead."
-        )
-    return result
+    return result.failing(ApproximateDraws(draws.source.method)) if draws.source.approximate else result
+
+
+def heavy_for_loss(draws: Draws, gains: Array) -> Failure | None:
+    """A failure if the weights, times the ``gains`` whose mean decides the verdict, have too heavy a tail."""
+    if not draws.source.weighted:
+        return None
+    weights = draws.weights
+    gains = gains - weights @ gains
+    terms = weights * np.sqrt(gains**2 + weights @ gains**2)
+    if terms.max() <= 0.03 * terms.sum() or (khat := tail_shape(terms)) <= KHAT_LIMIT:
+        return None
+    return HeavyWeights(khat, with_loss=True)
 
 
 def _with_khat(result: Diagnostics, khat: float) -> Diagnostics:
-    if khat > KHAT_LIMIT:
-        result = result.failing(
-            f"A few draws hold most of the reference's importance weight (k-hat {khat:.2f}, above {KHAT_LIMIT}); "
-            "a reference from NUTS would settle it."
-        )
-    return result.noting(khat=khat)
+    return (result.failing(HeavyWeights(khat)) if khat > KHAT_LIMIT else result).noting(khat=khat)
 
 
 def _with_divergences(result: Diagnostics, count: int, n: int) -> Diagnostics:
-    if count > DIVERGENCE_LIMIT * n:
-        result = result.failing(
-            f"{count / n:.1%} of the reference's draws diverged, above {DIVERGENCE_LIMIT:.0%}; "
-            "reparameterise the model (non-centred, if it is hierarchical) or sample with smaller steps."
-        )
-    return result.noting(divergences=count)
+    return (result.failing(Divergences(count, n)) if count > DIVERGENCE_LIMIT * n else result).noting(divergences=count)
 
 
 def _with_rhat(result: Diagnostics, columns: list[Mixing], draws: Draws) -> Diagnostics:
@@ -115,14 +123,9 @@ def _with_rhat(result: Diagnostics, columns: list[Mixing], draws: Draws) -> Diag
         return result
     if failed := [column for column in columns if column.rhat > column.rhat_limit]:
         worst = max(failed, key=lambda column: column.rhat)
-        curable = worst.rhat < _HOPELESS_RHAT or worst.size < LEAST_SIZE / 4
-        parts = "chains" if draws.chains > 1 else "first and second halves"
-        remedy = "longer chains would settle it" if curable else "look for separate modes or leftover warm-up"
-        result = result.failing(
-            f"The reference's {parts} disagree about {draws.element_names()[worst.column]} "
-            f"(R-hat {min(worst.rhat, 99):.3f}, above {worst.rhat_limit:.3g}); {remedy}.",
-            curable=curable,
-        )
+        apart = worst.rhat >= _HOPELESS_RHAT and worst.size >= LEAST_SIZE / 4
+        element = draws.element_names()[worst.column]
+        result = result.failing(ChainsDisagree(element, worst.rhat, worst.rhat_limit, draws.chains, apart))
     return result.noting(rhat=max(column.rhat for column in columns))
 
 

@@ -3,8 +3,7 @@
 import json
 import os
 import zipfile
-from dataclasses import asdict, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,31 +14,67 @@ from vbdecide.core.runtime import replacing
 from vbdecide.core.types import Array
 from vbdecide.models.base import BaseModel
 from vbdecide.references.diagnostics import Diagnostics
-from vbdecide.references.ladder import Rebuilder
-from vbdecide.references.reference import Reference
+from vbdecide.references.failures import Recorded
+from vbdecide.references.sampling import Run
 
 FORMAT = "vbdecide reference"
 # Raise this when the layout changes, keep reading the earlier ones, and add a file to tests/references/stored.
-VERSION = 1
+VERSION = 2
 _WITNESS_ROWS = 8
+_SOURCE_ARRAYS = ("log_ratios", "log_density", "diverging")
+# Version 1 did not record that draws were approximate, but only the method that made them.
+_APPROXIMATE_METHODS = {
+    "advi",
+    "svi",
+    "variational",
+    "meanfield",
+    "fullrank",
+    "lowrank",
+    "block",
+    "student_t",
+    "mixture",
+    "laplace",
+    "pathfinder",
+    "cavi",
+    "linear_response",
+}
 
 
-def save(reference: Reference, path: str | os.PathLike[str]) -> None:
-    """Write ``reference`` to exactly ``path``."""
+class Stored(NamedTuple):
+    """What a file keeps of a reference."""
+
+    run: Run
+    skipped: tuple[str, ...]
+    density_calls: int
+
+
+def save(stored: Stored, model: BaseModel | None, path: str | os.PathLike[str]) -> None:
+    """Write a reference that was drawn from ``model`` to exactly ``path``."""
+    reference, diagnostics = stored.run, stored.run.diagnostics
     draws, source, z = reference.draws, reference.draws.source, reference.unconstrained
     header = {
         "format": FORMAT,
         "version": VERSION,
         "method": reference.method,
-        "diagnostics": asdict(reference.diagnostics),
+        "diagnostics": {
+            "failures": diagnostics.failures,
+            "curable": diagnostics.curable,
+            "effective_size": diagnostics.effective_size,
+            "values": diagnostics.values,
+        },
         "log_evidence": reference.log_evidence and reference.log_evidence.to_dict(),
-        "skipped": reference.skipped,
+        "skipped": stored.skipped,
+        "density_calls": stored.density_calls,
         "variables": list(draws),
         "draws": {"chains": draws.chain_lengths, "coords": draws.coords, "index_base": draws.index_base},
         "source": {
             "name": source.name,
             "method": source.method,
             "independent": source.independent,
+            "approximate": source.approximate,
+            "tool": source.tool,
+            "resampled": source.resampled,
+            "in_chain_order": source.in_chain_order,
             "set_aside": source.set_aside,
             "unusable": dict(source.unusable),
         },
@@ -47,11 +82,10 @@ def save(reference: Reference, path: str | os.PathLike[str]) -> None:
     arrays: dict[str, Any] = {
         "header": np.array(json.dumps(header, default=_plain)),
         "log_weights": draws.log_weights,
-        "log_ratios": source.log_ratios,
-        "diverging": source.diverging,
+        **{name: getattr(source, name) for name in _SOURCE_ARRAYS},
         "unconstrained": z,
         # The density at a few draws tells later whether a model is the same one, with the same data.
-        "witness": None if z is None or reference.model is None else reference.model.logp(z[:_WITNESS_ROWS]),
+        "witness": None if z is None or model is None else model.logp(z[:_WITNESS_ROWS]),
         **{f"variable_{i}": values for i, values in enumerate(draws.values())},
     }
     with replacing(path) as temporary, temporary.open("wb") as file:
@@ -63,7 +97,7 @@ def _plain(value: Any) -> Any:
     return value.item() if isinstance(value, np.number | np.bool_) else str(value)
 
 
-def load(path: str | os.PathLike[str], model: BaseModel | None) -> Reference:
+def load(path: str | os.PathLike[str], model: BaseModel | None) -> Stored:
     """Read what :func:`save` wrote, and check that ``model`` is the one that it was drawn from."""
     try:
         with open(path, "rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
@@ -73,35 +107,38 @@ def load(path: str | os.PathLike[str], model: BaseModel | None) -> Reference:
             raise ValueError
         if header["version"] > VERSION:
             raise InputError(f"{path} has format version {header['version']}, later than {VERSION}; upgrade vbdecide.")
-        reference = _assembled(header, arrays)
+        stored = Stored(_assembled(header, arrays), tuple(header["skipped"]), header.get("density_calls", 0))
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}; check the path.") from None
     except InputError:
         raise
     except (KeyError, TypeError, ValueError, EOFError, zipfile.BadZipFile):
         raise InputError(f"{path} is not a whole saved reference; use vb.read for files of draws.") from None
-    if model is None:
-        return reference
-    if "witness" in arrays and not _is_same(model, arrays["unconstrained"][:_WITNESS_ROWS], arrays["witness"]):
+    if (
+        model is not None
+        and "witness" in arrays
+        and not _is_same(model, arrays["unconstrained"][:_WITNESS_ROWS], arrays["witness"])
+    ):
         raise InputError(f"{path} was drawn from another model or other data; build a new reference for this model.")
-    sampler = None if reference.method == "draws" else Rebuilder(model, reference.method)
-    return replace(reference, model=model, sampler=sampler)
+    return stored
 
 
-def _assembled(header: dict[str, Any], arrays: dict[str, Array]) -> Reference:
+def _assembled(header: dict[str, Any], arrays: dict[str, Array]) -> Run:
     source = header["source"] | {"set_aside": tuple(header["source"]["set_aside"])}
+    source.setdefault("approximate", source["method"] in _APPROXIMATE_METHODS)
     draws = Draws(
         {name: arrays[f"variable_{i}"] for i, name in enumerate(header["variables"])},
         log_weights=arrays.get("log_weights"),
-        source=Source(**source, log_ratios=arrays.get("log_ratios"), diverging=arrays.get("diverging")),
+        source=Source(**source | {name: arrays.get(name) for name in _SOURCE_ARRAYS}),
         **header["draws"],
     )
-    return Reference(
+    found = header["diagnostics"]
+    faults = tuple(Recorded(sentence, found["curable"]) for sentence in found["failures"])
+    return Run(
         draws=draws,
         method=header["method"],
-        diagnostics=Diagnostics(**header["diagnostics"] | {"failures": tuple(header["diagnostics"]["failures"])}),
+        diagnostics=Diagnostics(faults, found["effective_size"], found["values"]),
         log_evidence=header["log_evidence"] and Estimate(**header["log_evidence"]),
-        skipped=tuple(header["skipped"]),
         unconstrained=arrays.get("unconstrained"),
     )
 

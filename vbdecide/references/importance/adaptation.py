@@ -12,9 +12,9 @@ from vbdecide.core.compute_budget import ComputeBudget
 from vbdecide.core.types import Array
 from vbdecide.distributions.densities import Gaussian
 from vbdecide.models.base import BaseModel
+from vbdecide.numerics.guarded import GuardedDensity
+from vbdecide.numerics.mode_set import Modes
 from vbdecide.references.importance.proposal import Proposal, efficiency
-from vbdecide.references.probing import Probe
-from vbdecide.references.survey import Survey
 
 _PILOT_DRAWS = 512
 _ADAPTATIONS = 10
@@ -39,7 +39,7 @@ class Batch:
     ) -> Self:
         """``n`` draws, or :class:`OutOfTime`."""
         core, wide = proposal.sample(n, rng)
-        logp = Probe(model, budget).logp(core), Probe(model, budget, far=True).logp(wide)
+        logp = GuardedDensity(model, budget).logp(core), GuardedDensity(model, budget, far=True).logp(wide)
         return cls(proposal, np.vstack([core, wide]), np.concatenate(logp))
 
     @cached_property
@@ -53,17 +53,17 @@ class Batch:
         return efficiency(self.log_ratios)
 
 
-def first_proposal(survey: Survey) -> Proposal:
+def first_proposal(modes: Modes) -> Proposal:
     """A part for each mode, and one for the bulk if that is not around the heaviest mode."""
-    parts, shares = [peak.gaussian for peak in survey.peaks], survey.shares
-    bulk = survey.guide
+    parts, shares = [peak.gaussian for peak in modes.peaks], modes.shares
+    bulk = modes.guide
     if bulk is parts[0]:
         return Proposal.around(parts, shares)
     if bulk.dim > MOST_REFINED_DIMENSIONS:
-        return Proposal.around(parts if survey.peaks[0].settled else [bulk], shares)
+        return Proposal.around(parts if modes.peaks[0].settled else [bulk], shares)
     # Adaptation keeps a diagonal scale diagonal.
     bulk = Gaussian(bulk.mean, np.diag(bulk.scale)) if bulk.scale.ndim == 1 else bulk
-    if not survey.peaks[0].settled:
+    if not modes.peaks[0].settled:
         return Proposal.around([bulk], shares)
     return Proposal.around([bulk, *parts], np.append(1.0, shares))
 

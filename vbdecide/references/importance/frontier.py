@@ -13,7 +13,7 @@ import numpy as np
 from vbdecide.core.types import Array
 from vbdecide.core.weighted import representative_rows
 from vbdecide.distributions.densities import Gaussian
-from vbdecide.references.probing import Probe
+from vbdecide.numerics.guarded import GuardedDensity
 
 _WALKERS = 64
 _STEPS = 80
@@ -21,7 +21,7 @@ _FEWEST_STARTS = 20
 
 
 def missed_mass(
-    probe: Probe,
+    probe: GuardedDensity,
     log_proposal: Callable[[Array], Array],
     z: Array,
     log_ratios: Array,

@@ -17,14 +17,16 @@ from vbdecide.core.runtime import progress
 from vbdecide.core.types import Array
 from vbdecide.distributions.densities import Gaussian
 from vbdecide.models.base import BaseModel
+from vbdecide.numerics.guarded import GuardedDensity
+from vbdecide.numerics.mode_set import Modes
+from vbdecide.numerics.modes import find_modes
 from vbdecide.references.diagnostics import Diagnostics, diagnose
-from vbdecide.references.importance.adaptation import Batch, grow_proposal, mixed_log_prob
+from vbdecide.references.failures import MissedMass, PoorProposal, TimeRanOut
+from vbdecide.references.importance.adaptation import Batch, adapt, first_proposal, grow_proposal, mixed_log_prob
 from vbdecide.references.importance.frontier import missed_mass
 from vbdecide.references.importance.proposal import Proposal, efficiency
 from vbdecide.references.importance.slices import Slicer
-from vbdecide.references.probing import Probe
-from vbdecide.references.reference import Focus, Reference
-from vbdecide.references.survey import Survey
+from vbdecide.references.sampling import Focus, Goal, Run
 
 _LEAST_EFFICIENCY = 0.02
 _MOST_DRAWS = 2**20
@@ -42,6 +44,29 @@ _EVEN_WEIGHT = 4.0
 _MISSED_ERRORS = 0.1
 
 
+def start(model: BaseModel, hint: Array | None, goal: Goal, budget: ComputeBudget, rng: np.random.Generator) -> Run:
+    """Importance sampling, with more parts to its proposal while there is hope in that."""
+    modes = find_modes(model, hint, rng, budget)
+    # NUTS cannot weigh separate modes at all, and cannot work on a density with jumps.
+    least = _LEAST_EFFICIENCY if np.sum(modes.shares > 1e-3) > 1 or not model.differentiable else 0.2
+    sampler = ImportanceSampler(model, modes, (adapt(model, first_proposal(modes), rng, budget),))
+    run = None
+    while True:
+        trial = sampler.batches[0]
+        if trial.efficiency >= least:
+            run = sampler.extend(None, goal, budget, rng)
+            if not run.diagnostics.faults or not modes.complete or not budget.left:
+                return run
+        elif sampler.refinements:
+            break
+        if (refined := sampler.refined(rng, budget)) is None:
+            break
+        sampler = refined
+    run = run or sampler.reference(rng, budget)
+    failure = PoorProposal(len(trial.z), trial.efficiency * len(trial.z))
+    return replace(run, diagnostics=run.diagnostics.failing(failure)) if run.diagnostics.curable else run
+
+
 @dataclass(frozen=True, eq=False)
 class ImportanceSampler:
     """Batches of draws, weighted as one sample from the mixture of their proposals.
@@ -50,7 +75,7 @@ class ImportanceSampler:
     """
 
     model: BaseModel
-    survey: Survey
+    modes: Modes
     batches: tuple[Batch, ...]
     refinements: int = 0
 
@@ -85,24 +110,21 @@ class ImportanceSampler:
     @cached_property
     def _unreached(self) -> list[Gaussian]:
         """The modes that the proposals all but miss."""
-        peaks = self.survey.peaks
+        peaks = self.modes.peaks
         reach = self._log_proposal(np.array([peak.gaussian.mean for peak in peaks])) + self._log_evidence + _UNREACHED
         return [peak.gaussian for peak, most in zip(peaks, reach, strict=True) if peak.logp > most or not peak.settled]
 
     def _slicer(self, budget: ComputeBudget) -> Slicer:
         parts = self.batches[0].proposal.parts[: None if self.refinements else 1]
-        probe, weights = Probe(self.model, budget, far=True), special.softmax(self.log_ratios)
+        probe, weights = GuardedDensity(self.model, budget, far=True), special.softmax(self.log_ratios)
         return Slicer(probe, self._log_proposal, self.z, self.log_ratios, weights, self._unreached, parts)
 
-    def extend(
-        self,
-        reference: Reference | None,
-        size: float,
-        rng: np.random.Generator,
-        budget: ComputeBudget,
-        focus: Focus | None,
-    ) -> Reference:
+    def patience(self, goal: Goal) -> float:
+        return 40_000
+
+    def extend(self, reference: Run | None, goal: Goal, budget: ComputeBudget, rng: np.random.Generator) -> Run:
         """Draw until the effective size is reached, then mend the weights' tail if it is too heavy."""
+        size, focus = goal.effective_size, goal.focus
         sampler, whole = self, self.batches[0].proposal
         if focus is not None and budget.left and (aimed := self._aimed(focus, rng)):
             missing = size - efficiency(self.log_ratios) * len(self.z)
@@ -178,7 +200,7 @@ class ImportanceSampler:
             values = self.model.constrain(z).values()
             return np.all([(np.abs(v.reshape(len(z), -1)) < 1e150).all(axis=1) for v in values], axis=0)
 
-    def reference(self, rng: np.random.Generator, budget: ComputeBudget) -> Reference:
+    def reference(self, rng: np.random.Generator, budget: ComputeBudget) -> Run:
         """The draws so far, in random order, with their diagnostics."""
         ratios, n = self.log_ratios, len(self.z)
         log_weights, khat = smooth_log_weights(ratios)
@@ -188,17 +210,16 @@ class ImportanceSampler:
         source = Source(method="importance", independent=True)
         draws = self.model.to_draws(z, source=source, log_weights=log_weights[rows])
         diagnostics = diagnose(draws, khat=khat)
-        diagnostics = self.survey.noted_in(diagnostics).noting(efficiency=self.batches[0].efficiency)
+        diagnostics = diagnostics.with_modes(self.modes).noting(efficiency=self.batches[0].efficiency)
 
         log_evidence = self._log_evidence
         margin = 1.96 * math.sqrt(max(1 / efficiency(ratios) - 1, 0) / n)
         if diagnostics.curable:
             diagnostics = self._with_missed_mass(diagnostics, np.exp(log_weights), rng, budget)
-        return Reference(
+        return Run(
             draws=draws,
             method="importance",
             diagnostics=diagnostics,
-            model=self.model,
             log_evidence=Estimate(log_evidence, log_evidence - margin, log_evidence + margin),
             unconstrained=z,
             sampler=self,
@@ -214,20 +235,12 @@ class ImportanceSampler:
         if not ridged and special.softmax(whole.log_ratios).max() * len(whole.z) < _EVEN_WEIGHT:
             return diagnostics
         limit = _MISSED_ERRORS / math.sqrt(diagnostics.effective_size)
-        sample = Probe(self.model, budget, far=True), self._log_proposal, self.z, self.log_ratios, weights
+        sample = GuardedDensity(self.model, budget, far=True), self._log_proposal, self.z, self.log_ratios, weights
         try:
             in_tails = missed_mass(*sample, 20 * limit, whole.proposal.parts, rng)
             on_ridges = self._slicer(budget).missed_mass(limit, rng) if ridged and in_tails <= limit else 0.0
         except OutOfTime:
-            return diagnostics.failing("The importance weights' tail has not been checked.", curable=True)
-        if in_tails > limit:
-            diagnostics = diagnostics.failing(
-                f"At least {in_tails:.2%} of the posterior lies in tails that the importance draws do not reach; "
-                "a reference from NUTS would settle it."
-            )
-        elif not on_ridges <= limit:
-            diagnostics = diagnostics.failing(
-                "The posterior runs into a narrow region, such as a funnel's neck, that importance sampling "
-                "does not reach; NUTS or a non-centred model would settle it."
-            )
+            return diagnostics.failing(TimeRanOut())
+        if in_tails > limit or not on_ridges <= limit:
+            diagnostics = diagnostics.failing(MissedMass())
         return diagnostics.noting(missed_mass=max(in_tails, on_ridges))

@@ -13,8 +13,8 @@ import numpy as np
 from vbdecide.core.types import Array
 from vbdecide.core.weighted import weighted_quantile
 from vbdecide.distributions.densities import Gaussian
+from vbdecide.numerics.guarded import GuardedDensity
 from vbdecide.numerics.mode import find_mode
-from vbdecide.references.probing import Probe
 
 _AXES = 2
 _MOST_SLICES = 24
@@ -30,10 +30,10 @@ _WORTH_COVERING = 3e-5
 _THINLY_COVERED = np.log(2)
 
 
-class _Slice(Probe):
+class _Slice(GuardedDensity):
     """The density times a thin normal one in a single coordinate, so that its integral is the marginal density."""
 
-    def __init__(self, probe: Probe, axis: int, at: float, thickness: float) -> None:
+    def __init__(self, probe: GuardedDensity, axis: int, at: float, thickness: float) -> None:
         super().__init__(probe.model, probe.budget, far=True)
         self.axis, self.window = axis, Gaussian(np.array([at]), np.array([thickness]))
 
@@ -103,7 +103,7 @@ class Slicer:
     It looks towards each of ``modes``, and both ways along the axes on which ``parts`` lie furthest apart.
     """
 
-    probe: Probe
+    probe: GuardedDensity
     log_proposal: Callable[[Array], Array]
     z: Array
     log_ratios: Array

@@ -17,7 +17,7 @@ from vbdecide.core.types import Array
 from vbdecide.distributions.densities import Gaussian
 from vbdecide.distributions.scale_matrix import pulled_back
 from vbdecide.models.base import BaseModel
-from vbdecide.references.probing import NUMERICAL_ERRORS
+from vbdecide.numerics.guarded import NUMERICAL_ERRORS
 
 _POLL_SECONDS = 0.1
 # Importing nutpie cannot be cut short, so it is not begun with less time than this.

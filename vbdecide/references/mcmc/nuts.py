@@ -12,12 +12,14 @@ from vbdecide.core.draws import Draws, Source
 from vbdecide.core.types import Array
 from vbdecide.distributions.densities import Gaussian
 from vbdecide.models.base import BaseModel
+from vbdecide.numerics.guarded import GuardedDensity
+from vbdecide.numerics.mode_set import Modes
+from vbdecide.numerics.modes import find_modes
 from vbdecide.references.diagnostics import DIVERGENCE_LIMIT, Diagnostics, diagnose
+from vbdecide.references.failures import Divergences, UnweighedMode
 from vbdecide.references.importance.proposal import refitted
 from vbdecide.references.mcmc.nutpie_chains import Chain, ChainPlan, run_chains
-from vbdecide.references.probing import Probe
-from vbdecide.references.reference import Focus, Reference
-from vbdecide.references.survey import Survey
+from vbdecide.references.sampling import Goal, Run
 
 _CHAINS = 4
 _MOST_CHAINS = 8
@@ -32,12 +34,18 @@ _NOTABLE_SHARE = 1e-4
 _FEWEST_CROSSINGS = 40
 
 
+def start(model: BaseModel, hint: Array | None, goal: Goal, budget: ComputeBudget, rng: np.random.Generator) -> Run:
+    """Dispersed chains, run until they reach the goal and pass their checks."""
+    sampler = NutsSampler.dispersed(model, find_modes(model, hint, rng, budget), rng, budget, None)
+    return sampler.extend(None, goal, budget, rng)
+
+
 @dataclass(frozen=True, eq=False)
 class NutsSampler:
     """Chains so far, where they started, and the Gaussian that preconditions them."""
 
     model: BaseModel
-    survey: Survey
+    modes: Modes
     guide: Gaussian
     starts: Array
     target_accept: float = _ACCEPT
@@ -45,29 +53,23 @@ class NutsSampler:
 
     @classmethod
     def dispersed(
-        cls, model: BaseModel, survey: Survey, rng: np.random.Generator, budget: ComputeBudget, odd_point: Array | None
+        cls, model: BaseModel, modes: Modes, rng: np.random.Generator, budget: ComputeBudget, odd_point: Array | None
     ) -> Self:
         """Start a chain in every notable mode, and one at ``odd_point``, where another method found surprising mass."""
-        notable = [peak.gaussian for peak in survey.peaks[: int(np.sum(survey.shares >= _NOTABLE_SHARE))]][
-            :_MOST_CHAINS
-        ]
-        guide = survey.guide if model.dim <= _DENSE_LIMIT else Gaussian(survey.guide.mean, survey.guide.sd)
+        notable = [peak.gaussian for peak in modes.peaks[: int(np.sum(modes.shares >= _NOTABLE_SHARE))]][:_MOST_CHAINS]
+        guide = modes.guide if model.dim <= _DENSE_LIMIT else Gaussian(modes.guide.mean, modes.guide.sd)
         homes = notable if len(notable) > 1 else [guide]
         starts = [_start_near(homes[i % len(homes)], model, rng, budget) for i in range(max(_CHAINS, len(homes)))]
         if odd_point is not None and len(homes) < _CHAINS:
             starts[-1] = odd_point
-        return cls(model, survey, guide, np.array(starts))
+        return cls(model, modes, guide, np.array(starts))
 
-    def extend(
-        self,
-        reference: Reference | None,
-        size: float,
-        rng: np.random.Generator,
-        budget: ComputeBudget,
-        focus: Focus | None,
-    ) -> Reference:
+    def patience(self, goal: Goal) -> float:
+        return 40_000 if goal.focus else 10_000
+
+    def extend(self, reference: Run | None, goal: Goal, budget: ComputeBudget, rng: np.random.Generator) -> Run:
         """Run until the size is reached and every check passes, or until more draws would not help."""
-        sampler = self
+        sampler, size = self, goal.effective_size
         reference = reference or (sampler := self._begun(size, rng, budget))._reference()
         most = min(max(_DRAWS_FOR_EACH_EFFECTIVE * size, 20_000), max(_MOST_CELLS / self.model.dim, 8000))
         while budget.left:
@@ -131,56 +133,47 @@ class NutsSampler:
 
     def _has_neck(self) -> bool:
         """A Gaussian's mode is only half its dimension above its typical draw."""
-        return bool(self.survey.summit > np.median(self._pooled.logp) + self.model.dim + 5)
+        return bool(self.modes.summit > np.median(self._pooled.logp) + self.model.dim + 5)
 
     def _wants_smaller_steps(self) -> bool:
         """Smaller steps cure divergences on a sharp bend, but not frequent ones in a funnel."""
         hopeless = self._pooled.diverging.mean() > DIVERGENCE_LIMIT * (1 if self._has_neck() else 15)
         return self.target_accept == _ACCEPT and self._diverges() and not hopeless and not self._mode_failure()
 
-    def _mode_failure(self) -> str | None:
+    def _mode_failure(self) -> UnweighedMode | None:
         """Chains weigh modes rightly only by crossing between them often."""
-        if len(self.survey.peaks) == 1:
+        if len(self.modes.peaks) == 1:
             return None
-        labels = [self.survey.nearest(chain.z) for chain in self.chains]
+        labels = [self.modes.nearest(chain.z) for chain in self.chains]
         n = sum(map(len, labels))
-        for mode, share in enumerate(self.survey.shares):
+        for mode, share in enumerate(self.modes.shares):
             inside = [chain == mode for chain in labels]
             crossings = sum(int(np.sum(chain[1:] != chain[:-1])) for chain in inside)
             seen = sum(int(chain.sum()) for chain in inside) / n
             weight = min(max(share, seen), 1 - min(share, seen))
             # A light mode is seldom visited even by chains that mix perfectly.
             if weight > _NOTABLE_SHARE and crossings < min(_FEWEST_CROSSINGS, max(weight * n / 20, 1)):
-                return (
-                    f"The density has {len(self.survey.peaks)} modes, and the chains entered or left one with about "
-                    f"{share:.2%} of the mass only {crossings} times, so its weight is unknown; "
-                    "remove the model's symmetries, for example with vb.ordered, or try method='importance'."
-                )
+                return UnweighedMode(len(self.modes.peaks), share, crossings)
         return None
 
-    def _reference(self) -> Reference:
+    def _reference(self) -> Run:
         z, logp, diverging = self._pooled.z, self._pooled.logp, self._pooled.diverging
-        source = Source(method="nuts", diverging=diverging)
+        source = Source(method="nuts", diverging=diverging, in_chain_order=True, log_density=logp)
         draws = self.model.to_draws(z, source=source, chains=[len(chain.z) for chain in self.chains])
         # The log density mixes slowest of all in funnels and heavy tails.
         checked = Draws({**draws, "the log density": logp}, chains=draws.chain_lengths, source=source)
         checked = checked.replace(coords=draws.coords, index_base=draws.index_base)
-        diagnostics = self.survey.noted_in(diagnose(checked)).noting(target_accept=self.target_accept)
+        diagnostics = diagnose(checked).with_modes(self.modes).noting(target_accept=self.target_accept)
         if self._diverges() and diverging.mean() <= DIVERGENCE_LIMIT:
-            diagnostics = diagnostics.failing(
-                f"{diverging.sum()} of the reference's {len(z):,} draws diverged, so the chains may be missing a "
-                "narrow region such as a funnel's neck; a non-centred form of the model would settle it."
-            )
+            diagnostics = diagnostics.failing(Divergences(int(diverging.sum()), len(z)))
         if failure := self._mode_failure():
             diagnostics = diagnostics.failing(failure)
-        return Reference(
-            draws=draws, method="nuts", diagnostics=diagnostics, model=self.model, unconstrained=z, sampler=self
-        )
+        return Run(draws=draws, method="nuts", diagnostics=diagnostics, unconstrained=z, sampler=self)
 
 
 def _start_near(home: Gaussian, model: BaseModel, rng: np.random.Generator, budget: ComputeBudget) -> Array:
     """A point somewhat more dispersed than ``home``, drawn in until it has a density and a gradient."""
     noise = rng.uniform(-2, 2, (1, model.dim))
-    probe = Probe(model, budget, far=True)
+    probe = GuardedDensity(model, budget, far=True)
     points = (home.push(noise * 0.5**halvings) for halvings in range(30))
     return next((z[0] for z in points if np.isfinite(probe.logp_and_grad(z)[0][0])), home.mean)

@@ -7,8 +7,8 @@ import numpy as np
 from vbdecide.core.batches import batches
 from vbdecide.core.compute_budget import ComputeBudget
 from vbdecide.core.errors import VbdecideError
-from vbdecide.core.types import Array, Values
-from vbdecide.models.base import BaseModel
+from vbdecide.core.types import Array
+from vbdecide.numerics.target import Target
 
 # Errors that mean "no density here", which a diverging trajectory meets in any model.
 NUMERICAL_ERRORS = (OverflowError, FloatingPointError, np.linalg.LinAlgError)
@@ -18,16 +18,16 @@ _FAR_ERRORS = (ArithmeticError, ValueError, AssertionError)
 _ROWS_AT_ONCE = 32
 
 
-class Probe(BaseModel):
+class GuardedDensity:
     """A model whose density is zero wherever it or its gradient is not a number.
 
     ``far`` is for points where the model's author may never have looked: there, more kinds of
     exception mean zero density. Any other exception is the user's to see.
     """
 
-    def __init__(self, model: BaseModel, budget: ComputeBudget, *, far: bool = False) -> None:
+    def __init__(self, model: Target, budget: ComputeBudget, *, far: bool = False) -> None:
         self.model, self.budget = model, budget
-        self.dim, self.parameter_names = model.dim, model.parameter_names
+        self.dim = model.dim
         self.excused = _FAR_ERRORS if far else NUMERICAL_ERRORS
 
     def logp(self, z: Array) -> Array:
@@ -39,12 +39,6 @@ class Probe(BaseModel):
 
     def hessian(self, z: Array) -> Array | None:
         return self.model.hessian(z)
-
-    def constrain(self, z: Array) -> dict[str, Array]:
-        return self.model.constrain(z)
-
-    def unconstrain(self, values: Values) -> Array:
-        return self.model.unconstrain(values)
 
     def initial_point(self) -> Array:
         return self.model.initial_point()

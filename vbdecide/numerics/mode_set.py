@@ -8,7 +8,6 @@ from scipy import special
 
 from vbdecide.core.types import Array
 from vbdecide.distributions.densities import Gaussian
-from vbdecide.references.diagnostics import Diagnostics
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,7 +28,7 @@ class Peak:
 
 
 @dataclass(frozen=True, eq=False)
-class Survey:
+class Modes:
     """The result of a search for modes.
 
     Attributes
@@ -57,12 +56,3 @@ class Survey:
     def nearest(self, z: Array) -> Array:
         """For each row, the index of the peak that accounts for it best."""
         return np.asarray(np.argmax([peak.log_mass + peak.gaussian.log_prob(z) for peak in self.peaks], axis=0))
-
-    def noted_in(self, diagnostics: Diagnostics) -> Diagnostics:
-        """Add the number of modes, and a failure if there may be others."""
-        if not self.complete:
-            diagnostics = diagnostics.failing(
-                f"The search found {len(self.peaks)} modes and was still finding more, so some mass may be missing; "
-                "remove the model's symmetries, for example with vb.ordered, or pass reference draws."
-            )
-        return diagnostics.noting(modes=len(self.peaks))

@@ -1,18 +1,19 @@
 """Search a density for its modes. No diagnostic of draws can see a mode that they never visit."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
 from vbdecide.core.compute_budget import ComputeBudget
 from vbdecide.core.types import Array
 from vbdecide.distributions.densities import Gaussian
-from vbdecide.models.base import BaseModel
 from vbdecide.numerics import curvature as geometry
+from vbdecide.numerics.guarded import GuardedDensity
 from vbdecide.numerics.mode import find_mode, finite_start
-from vbdecide.references.climbing import captured, climb
-from vbdecide.references.probing import Probe
-from vbdecide.references.survey import Peak, Survey
+from vbdecide.numerics.mode_climbing import captured, climb
+from vbdecide.numerics.mode_set import Modes, Peak
+from vbdecide.numerics.target import Target
 
 MOST_MODES = 32
 _ROUNDS = 8
@@ -26,7 +27,7 @@ _MOST_AXES = 10
 _FEW_ROWS, _MANY_ROWS = 2000, 20_000
 
 
-def find_modes(model: BaseModel, hint: Array | None, rng: np.random.Generator, budget: ComputeBudget) -> Survey:
+def find_modes(model: Target, hint: Array | None, rng: np.random.Generator, budget: ComputeBudget) -> Modes:
     """Climb from scattered starts and from bumps along rays, and again around every new mode.
 
     ``hint`` holds draws of a fit. They add starts and take none away.
@@ -34,11 +35,11 @@ def find_modes(model: BaseModel, hint: Array | None, rng: np.random.Generator, b
     start = finite_start(model, None if hint is None else np.median(hint, axis=0))
     # At an ordinary point an exception is a fault of the model, and must not be taken for zero density.
     model.logp_and_grad(start[None])
-    search = _Search(Probe(model, budget, far=True))
+    search = _Search(GuardedDensity(model, budget, far=True))
     first = search.polish(start)
     search.add(first)
     vague = Gaussian(start, np.ones(model.dim) if hint is None else np.maximum(hint.std(axis=0), 1e-12))
-    guide = first.gaussian if _describes_bulk(first, Probe(model, budget), rng) else vague
+    guide = first.gaussian if _describes_bulk(first, GuardedDensity(model, budget), rng) else vague
 
     starts = np.vstack([_scatter(model, guide, rng), search.bumps(guide), *([] if hint is None else [hint[:4]])])
     starts = _unexplained_by_few_rows(search.probe, starts, first, guide, rng)
@@ -53,14 +54,14 @@ def find_modes(model: BaseModel, hint: Array | None, rng: np.random.Generator, b
     peaks = search.weighty()[:MOST_MODES] or [first]
     if peaks[0] is not first and _describes_bulk(peaks[0], search.probe, rng):
         guide = peaks[0].gaussian
-    return Survey(tuple(peaks), search.summit, guide, complete)
+    return Modes(tuple(peaks), search.summit, guide, complete)
 
 
 @dataclass
 class _Search:
     """The settled peaks and the highest log density so far."""
 
-    probe: Probe
+    probe: GuardedDensity
     peaks: list[Peak] = field(default_factory=list)
     summit: float = -np.inf
 
@@ -105,7 +106,7 @@ class _Search:
     def bumps(self, guide: Gaussian) -> Array:
         """Local maxima along rays from the first mode: a narrow mode has a small basin that scatter misses."""
         dim, centre = guide.dim, guide.mean
-        costly = (self.probe.model.n_rows or 0) > _MANY_ROWS
+        costly = (getattr(self.probe.model, "n_rows", 0) or 0) > _MANY_ROWS
         axes = np.eye(min(dim, 1 if costly else _MOST_AXES), dim)
         directions = np.vstack([axes, np.ones(dim), centre] if dim > 1 else [axes])
         lengths = np.linalg.norm(guide.whiten(centre + directions), axis=1)
@@ -131,21 +132,22 @@ class _Search:
 
 
 def _unexplained_by_few_rows(
-    probe: Probe, starts: Array, first: Peak, metric: Gaussian, rng: np.random.Generator
+    probe: GuardedDensity, starts: Array, first: Peak, metric: Gaussian, rng: np.random.Generator
 ) -> Array:
     """With many rows, climb on a sample of them first, and keep only the climbs that do not lead to ``first``.
 
     A sample has the same basins but not the same heights, so it is never used to rule a mode out as too low.
     """
-    rows, size = probe.model.n_rows or 0, max(_FEW_ROWS, 50 * probe.dim)
-    if rows < max(_MANY_ROWS, 5 * size) or not first.settled or (few := probe.model.minibatch(rng, size)) is None:
+    model: Any = probe.model
+    rows, size = getattr(model, "n_rows", 0) or 0, max(_FEW_ROWS, 50 * probe.dim)
+    if rows < max(_MANY_ROWS, 5 * size) or not first.settled or (few := model.minibatch(rng, size)) is None:
         return starts
-    search = _Search(Probe(few, probe.budget, far=True))
+    search = _Search(GuardedDensity(few, probe.budget, far=True))
     peak = search.polish(first.gaussian.mean)
     return climb(search.probe, starts, metric, [peak])[0] if peak.settled else starts
 
 
-def _fall_widths(probe: Probe, point: Array) -> Array:
+def _fall_widths(probe: GuardedDensity, point: Array) -> Array:
     """For each axis, the step over which the density falls by a half on its wider side."""
     low, high = np.full(probe.dim, -36.0), np.full(probe.dim, 28.0)
     for _ in range(8):
@@ -155,7 +157,7 @@ def _fall_widths(probe: Probe, point: Array) -> Array:
     return np.exp((low + high) / 2)
 
 
-def _describes_bulk(peak: Peak, probe: Probe, rng: np.random.Generator) -> bool:
+def _describes_bulk(peak: Peak, probe: GuardedDensity, rng: np.random.Generator) -> bool:
     """Whether the density is anything like the peak's Gaussian; at the mode of a funnel it is not."""
     if not peak.settled:
         return False
@@ -171,7 +173,7 @@ def _pairs(count: int, dim: int, rng: np.random.Generator) -> Array:
     return np.vstack([noise, -noise])
 
 
-def _scatter(model: BaseModel, guide: Gaussian, rng: np.random.Generator) -> Array:
+def _scatter(model: Target, guide: Gaussian, rng: np.random.Generator) -> Array:
     """Starts at many scales, in the model's units around its own start and in sds around the first mode."""
     pairs, origin = (3 if model.dim <= 12 else 1), model.initial_point()
     return np.vstack(

@@ -11,8 +11,8 @@ import numpy as np
 from vbdecide.core.types import Array
 from vbdecide.distributions.densities import Gaussian
 from vbdecide.distributions.scale_matrix import pulled_back
-from vbdecide.references.probing import Probe
-from vbdecide.references.survey import Peak
+from vbdecide.numerics.guarded import GuardedDensity
+from vbdecide.numerics.mode_set import Peak
 
 _MEMORY = 8
 _MOST_STEPS = 80
@@ -34,7 +34,7 @@ def captured(peaks: Sequence[Peak], z: Array, logp: Array, gradient: Array) -> A
 
 
 @np.errstate(all="ignore")
-def climb(model: Probe, starts: Array, metric: Gaussian, peaks: Sequence[Peak]) -> tuple[Array, Array, Array]:
+def climb(model: GuardedDensity, starts: Array, metric: Gaussian, peaks: Sequence[Peak]) -> tuple[Array, Array, Array]:
     """Position, log density and gradient at the end of each climb that did not lead to a known peak."""
     logp, gradient = model.logp_and_grad(starts)
     x, n = metric.whiten(starts), len(starts)

@@ -1,0 +1,218 @@
+"""Why a reference cannot be trusted, or a method gave none. Each failure is a value; ``str`` words it."""
+
+import math
+from dataclasses import dataclass
+
+from vbdecide.core.pareto import KHAT_LIMIT
+
+NEXT_STEP = "The cheapest next step is to pass the model (model=...), or else MCMC draws (reference=..., --reference)."
+
+
+@dataclass(frozen=True)
+class Failure:
+    """One check that failed."""
+
+    @property
+    def curable(self) -> bool:
+        """Whether more draws by the same method could cure it."""
+        return False
+
+
+class Declined(Exception):
+    """A method cannot give a reference for this posterior."""
+
+    def __init__(self, failure: Failure) -> None:
+        super().__init__(str(failure))
+        self.failure = failure
+
+
+@dataclass(frozen=True)
+class Recorded(Failure):
+    """A failure as a saved reference words it."""
+
+    sentence: str
+    more_draws_help: bool = False
+
+    @property
+    def curable(self) -> bool:
+        return self.more_draws_help
+
+    def __str__(self) -> str:
+        return self.sentence
+
+
+@dataclass(frozen=True)
+class TimeRanOut(Failure):
+    """The budget ended first."""
+
+    @property
+    def curable(self) -> bool:
+        return True
+
+    def __str__(self) -> str:
+        return "The time ran out before the reference could be trusted; a larger max_seconds would settle it."
+
+
+@dataclass(frozen=True)
+class FewDraws(Failure):
+    """The effective size is under ``least``."""
+
+    draws: int
+    effective_size: float
+    least: float
+
+    @property
+    def curable(self) -> bool:
+        return True
+
+    def __str__(self) -> str:
+        needed = math.ceil(1.25 * self.draws * self.least / self.effective_size)
+        return (
+            f"The reference's {self.draws:,} draws are worth only {self.effective_size:,.0f} independent ones, "
+            f"under the {self.least:.0f} needed; about {needed:,} draws would do."
+        )
+
+
+@dataclass(frozen=True)
+class ChainsDisagree(Failure):
+    """R-hat is above its limit. Chains that are ``apart`` sit in different places, and seldom meet later."""
+
+    element: str
+    rhat: float
+    limit: float
+    chains: int
+    apart: bool
+
+    @property
+    def curable(self) -> bool:
+        return not self.apart
+
+    def __str__(self) -> str:
+        parts = "chains" if self.chains > 1 else "first and second halves"
+        remedy = "look for separate modes or leftover warm-up" if self.apart else "longer chains would settle it"
+        return (
+            f"The reference's {parts} disagree about {self.element} "
+            f"(R-hat {min(self.rhat, 99):.3f}, above {self.limit:.3g}); {remedy}."
+        )
+
+
+@dataclass(frozen=True)
+class Divergences(Failure):
+    """Too many trajectories diverged."""
+
+    count: int
+    draws: int
+
+    def __str__(self) -> str:
+        return (
+            f"{self.count:,} of the reference's {self.draws:,} draws diverged, so the chains may be missing a narrow "
+            "region; reparameterise the model (non-centred, if it is hierarchical) or sample with smaller steps."
+        )
+
+
+@dataclass(frozen=True)
+class HeavyWeights(Failure):
+    """The importance weights, alone or times the loss, have too heavy a tail."""
+
+    khat: float
+    with_loss: bool = False
+
+    def __str__(self) -> str:
+        what = "decide this loss" if self.with_loss else "hold most of the reference's weight"
+        return f"A few importance draws {what} (k-hat {self.khat:.2f}, above {KHAT_LIMIT}); MCMC would settle it."
+
+
+@dataclass(frozen=True)
+class ApproximateDraws(Failure):
+    """The draws come from an approximate fit."""
+
+    method: str | None
+
+    def __str__(self) -> str:
+        which = f" ({self.method})" if self.method else ""
+        return f"The reference is itself an approximate fit{which}; pass MCMC draws or the model instead."
+
+
+@dataclass(frozen=True)
+class UnfinishedSearch(Failure):
+    """New modes were still turning up when the search had to stop."""
+
+    modes: int
+
+    def __str__(self) -> str:
+        return (
+            f"The search found {self.modes} modes and was still finding more, so some mass may be missing; "
+            "remove the model's symmetries, for example with vb.ordered, or pass reference draws."
+        )
+
+
+@dataclass(frozen=True)
+class UnweighedMode(Failure):
+    """The chains too seldom crossed to a mode that holds about ``share`` of the mass."""
+
+    modes: int
+    share: float
+    crossings: int
+
+    def __str__(self) -> str:
+        return (
+            f"The density has {self.modes} modes, and the chains entered or left one with about {self.share:.2%} of "
+            f"the mass only {self.crossings} times, so its weight is unknown; remove the model's symmetries, for "
+            "example with vb.ordered, or try method='importance'."
+        )
+
+
+@dataclass(frozen=True)
+class MissedMass(Failure):
+    """A check found mass where the importance draws do not reach."""
+
+    def __str__(self) -> str:
+        return (
+            "The posterior has tails or a narrow region that the importance draws do not reach; MCMC would settle it."
+        )
+
+
+@dataclass(frozen=True)
+class NoExactPosterior(Failure):
+    """There is no closed form, and quadrature fails for ``reason``."""
+
+    reason: str
+
+    def __str__(self) -> str:
+        return f"No exact reference: the model has no closed form, and for quadrature {self.reason}."
+
+
+@dataclass(frozen=True)
+class PoorProposal(Failure):
+    """A trial of importance sampling was worth too little."""
+
+    draws: int
+    effective_size: float
+
+    def __str__(self) -> str:
+        return (
+            f"Importance sampling was too inefficient to trust: {self.draws:,} draws from its best proposal were "
+            f"worth {self.effective_size:,.0f}."
+        )
+
+
+@dataclass(frozen=True)
+class NoReference(Failure):
+    """There is neither a model nor draws to judge against."""
+
+    def __str__(self) -> str:
+        return f"There is no reference to judge it against. {NEXT_STEP}"
+
+
+@dataclass(frozen=True)
+class UnevenOwnWeights(Failure):
+    """There is no reference, and the fit's own draws cannot be reweighted into one."""
+
+    khat: float
+    effective_size: float
+
+    def __str__(self) -> str:
+        return (
+            "There is no reference, and the fit's own log densities are too uneven to stand in for one "
+            f"(k-hat {self.khat:.2f}, worth {self.effective_size:.0f} draws), which hints at a poor fit. {NEXT_STEP}"
+        )
