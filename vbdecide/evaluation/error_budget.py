@@ -131,7 +131,7 @@ def error_budget(
     # The optimum is itself found with noise, which repeating it shows.
     noise = special.stdtrit(_REFINEMENTS - 1, 1 - ALPHA / 2) * np.std(np.array(gains) @ sample.weights, ddof=1)
     regrets = {
-        "family": _widened(settled.judgement.total.regret, noise, least=0.0),
+        "family": _widened(settled.findings.total.regret, noise, least=0.0),
         source: _widened(sample.estimate(gains[0]), noise),
     }
     gap = densities(optimum, settled.reference, generator).get("elbo_gap")
@@ -145,7 +145,7 @@ def error_budget(
             kl["draws"] = _kl_of_refit(fit.density, count)
     if truth is not None or held_out is not None:
         regrets["statistical"] = _statistical(decision, settled, fit.model, truth, held_out, generator)
-    return ErrorBudget(regrets, kl, settled.judgement.total.tolerance.value)
+    return ErrorBudget(regrets, kl, settled.findings.total.tolerance.value)
 
 
 def _widened(found: Estimate, noise: float, least: float = -np.inf) -> Estimate:
@@ -174,7 +174,7 @@ def _kl_of_refit(density: Gaussian, count: int) -> Estimate:
 def _statistical(
     decision: Decision, settled: Settled, model: BaseModel, truth: Any, held_out: Any, rng: np.random.Generator
 ) -> Estimate:
-    best = [unit.best for unit in settled.judgement.units]
+    best = [unit.best for unit in settled.findings.units]
     if held_out is not None:
         values = Draws({"held_out": np.asarray(held_out)})["held_out"]
         if values.shape[1:] != settled.truth.sample.values.shape[1:]:

@@ -11,6 +11,7 @@ from vbdecide.core.draws import Draws, Source
 from vbdecide.core.errors import InputError
 from vbdecide.core.types import Array, Values
 from vbdecide.distributions.densities import Density
+from vbdecide.models.counting import Counted
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,7 +36,7 @@ def parameter_draws(values: Values, name: str, shape: tuple[int, ...], *, any_la
     return value
 
 
-class BaseModel(ABC):
+class BaseModel(Counted, ABC):
     """A posterior up to a constant. Throughout, ``z`` is unconstrained with shape (n, dim).
 
     Attributes
