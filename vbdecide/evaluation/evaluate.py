@@ -13,7 +13,7 @@ from vbdecide.evaluation.report.assemble import assemble, unjudged
 from vbdecide.evaluation.report.report import Report
 from vbdecide.evaluation.sequential import settle
 from vbdecide.interop.objects import as_approximation
-from vbdecide.references.failures import NEXT_STEP, Declined
+from vbdecide.references.failures import Declined
 from vbdecide.references.reference import Reference
 from vbdecide.regret.decision_draws import DecisionDraws, Simulation
 
@@ -89,9 +89,8 @@ def evaluate_keeping(
     except Declined as declined:
         simulation = Simulation.plan(decision, draws, 2**19, int(fit_rng.integers(2**31)))
         side = DecisionDraws.of(decision, draws, simulation)
-        return unjudged(fit, decision, side, str(declined.failure), report_rng), None
+        return unjudged(fit, side, declined.failure, report_rng), None
     settled = settle(draws, decision, used, budget, reference_rng)
-    never_safe = f"Reweighting the fit's own draws shows no clear harm, but it can never show safety. {NEXT_STEP}"
-    report = assemble(fit, decision, settled, report_rng, never_safe if used.harm_only else None)
+    report = assemble(fit, settled, report_rng, budget)
     # Exact draws are cheap to make again, and the many that one close call needed would slow every later report.
     return report, settled.reference if found and found.can_extend and found.method != "exact" else found

@@ -9,9 +9,9 @@ from vbdecide.core.errors import InputError
 from vbdecide.core.estimate import Estimate
 from vbdecide.core.pareto import KHAT_LIMIT, smooth_log_weights
 from vbdecide.core.sample import Sample
+from vbdecide.core.tails import RULE_OF_THREE
 from vbdecide.core.types import Array
 from vbdecide.metrics import intervals
-from vbdecide.metrics.univariate.order_statistics import RULE_OF_THREE
 
 _FEWEST_SHARED_DRAWS = 5
 
@@ -80,7 +80,7 @@ def _checked(sample: Sample) -> Sample:
 def _mean(sample: Sample, values: Array) -> Estimate:
     """The mean of log ratios, which in a poor fit can be large enough for their squares to overflow."""
     size = max(float(np.abs(values).max()), 1.0)
-    return intervals.mean(sample, values / size).scaled(size)
+    return sample.estimate(values / size).scaled(size)
 
 
 def _khat(approx: Sample) -> Estimate:
@@ -141,7 +141,7 @@ def _divergence(approx: Sample, reference: Sample | None, evidence: _Evidence, f
     # Near a perfect fit the errors of the mean ratio and of the normaliser cancel, so they are taken together.
     gap = _mean(own, excess - _centred(own, influence))
     for other, effect in sides:
-        gap = intervals.difference(gap, intervals.mean(other, _centred(other, effect)))
+        gap = intervals.difference(gap, other.estimate(_centred(other, effect)))
     given = evidence.estimate
     gap = intervals.difference(gap, Estimate(0, given.low - given.value, given.high - given.value, note=given.note))
     return gap if forward else intervals.negated(gap)
@@ -176,7 +176,7 @@ def _total_variation(approx: Sample, reference: Sample | None, evidence: _Eviden
     unseen = RULE_OF_THREE / min(side.effective_size for side, _ in sides)
     below, above = [unseen, value - min(ends)], [unseen, max(ends) - value]
     for side, influence in sides:
-        part = intervals.mean(side, terms(side, given.value) + slope * influence)
+        part = side.estimate(terms(side, given.value) + slope * influence)
         below.append(part.value - part.low)
         above.append(part.high - part.value)
     ends_95 = np.clip([value, value - np.linalg.norm(below), value + np.linalg.norm(above)], 0, 1)

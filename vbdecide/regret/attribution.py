@@ -7,7 +7,7 @@ four parts from the approximation and the rest from the reference; Shapley value
 import itertools
 import math
 from dataclasses import dataclass
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 from scipy import special
@@ -16,12 +16,11 @@ from vbdecide.core.draws import Draws
 from vbdecide.core.errors import InputError
 from vbdecide.core.types import Array
 from vbdecide.core.weighted import representative_rows, weighted_mean
-from vbdecide.decisions.actions import Interval
 from vbdecide.decisions.decision import Decision
 from vbdecide.decisions.losses import Function, Threshold, TopK
 from vbdecide.decisions.quantities.view import Columns, View, column_values
 from vbdecide.decisions.risks import Mean
-from vbdecide.regret.decision_draws import DecisionDraws, Simulation
+from vbdecide.regret.decision_draws import DecisionDraws
 
 PARTS = ("location", "scale", "dependence", "shape")
 _MOST_NUMBERS = 400_000
@@ -129,17 +128,12 @@ class Hybrids:
 
 
 def attribute(
-    decision: Decision,
-    approx: DecisionDraws,
-    reference: DecisionDraws,
-    best: list[Any],
-    total: float,
-    simulation: Simulation | None,
-    rng: np.random.Generator,
+    approx: DecisionDraws, reference: DecisionDraws, best: list[Any], total: float, rng: np.random.Generator
 ) -> Attribution:
     """Solve the decision on every hybrid, and share out the ``total`` regret against each unit's ``best`` action."""
     if total == 0 or not reference.columns:
         return Attribution(dict.fromkeys(PARTS, 0.0), dict.fromkeys(PARTS, total))
+    decision, simulation, action_set = reference.decision, reference.simulation, reference.problems[0].actions
     count = sum(map(len, reference.columns.values()))
     searched = isinstance(decision.loss, Function) or not isinstance(decision.risk, Mean) or decision.actions
     rows = int(np.clip(_MOST_NUMBERS // max(count, len(best)), _FEWEST_ROWS, 8192 if searched else 2**16))
@@ -150,17 +144,17 @@ def attribute(
     least = [problem.risk_of(action) for problem, action in zip(reference.problems, best, strict=True)]
 
     def solve(taken: tuple[int, ...]) -> list[Any]:
-        return _solve(decision, reference, best, simulation, *hybrids(taken))
+        return _solve(reference, best, *hybrids(taken))
 
     drift = None
-    if simulation is not None and type(reference.problems[0].actions) is Interval:
+    if simulation is not None and action_set.continuous and action_set.shape == ():
         # Every hybrid meets the same simulation noise, so the reference's own shows what to take off.
         drift = np.subtract(solve((0, 0, 0, 0)), best)
 
     def regret_of(taken: tuple[int, ...]) -> float:
         actions = solve(taken)
         if drift is not None:
-            actions = list(cast(Interval, reference.problems[0].actions).nearest(actions - drift))
+            actions = list(action_set.nearest(actions - drift))
         excess = [p.risk_of(a) - floor for p, a, floor in zip(reference.problems, actions, least, strict=True)]
         return float(np.sum(excess if decision.constraints else np.maximum(excess, 0)))
 
@@ -199,14 +193,8 @@ def _coordinates(draws: Draws, columns: Columns, most: int) -> tuple[Array, Arra
     return column_values(kept, columns), kept.weights
 
 
-def _solve(
-    decision: Decision,
-    reference: DecisionDraws,
-    best: list[Any],
-    simulation: Simulation | None,
-    values: Array,
-    weights: Array,
-) -> list[Any]:
+def _solve(reference: DecisionDraws, best: list[Any], values: Array, weights: Array) -> list[Any]:
+    decision, simulation = reference.decision, reference.simulation
     view = View(reference.draws, (reference.columns, values))
     if simulation is None:
         quantity = decision.quantity(view)

@@ -16,6 +16,7 @@ from vbdecide.metrics.divergences import density_metrics
 from vbdecide.metrics.joint.distances import joint_metrics
 from vbdecide.metrics.univariate.comparison import quantity_metrics
 from vbdecide.metrics.univariate.tail_risk import tail_gaps
+from vbdecide.numerics.chunked import log_ratios_at
 from vbdecide.references.reference import Reference
 from vbdecide.regret.bounds import Bound, cvar_bound, mean_bounds
 
@@ -38,8 +39,8 @@ def measure(settled: Settled, fit: Approximation | Draws, rng: np.random.Generat
     """Measure the decision quantity of the worst unit, its loss, and the whole posterior."""
     # These do not depend on the decision, so they draw first: one seed then gives them one value.
     from_densities = densities(fit, settled.reference, rng)
-    at = settled.judgement.worst
-    finding, sides = settled.judgement.units[at], (settled.approx, settled.truth)
+    at = settled.verdicts.worst_unit
+    finding, sides = settled.findings.units[at], (settled.approx, settled.truth)
     approx, truth = problems = [side.problems[at] for side in sides]
     action, best = finding.action, finding.best
     if truth.quantity.ndim == 1:
@@ -98,13 +99,13 @@ def densities(fit: Approximation | Draws, reference: Reference | None, rng: np.r
     # Each evaluation passes over the data, so large data gets fewer.
     count = int(np.clip(_ROW_EVALUATIONS // (getattr(model, "n_rows", None) or 1), 200, 4000))
     z = density.sample(count, rng)
-    at_approx = Sample.of(model.logp(z) - density.log_prob(z))
+    at_approx = Sample.of(log_ratios_at(model, density, z))
     if reference is None or not set(model.parameter_names) <= set(reference.draws):
         return density_metrics(at_approx, None, None)
     kept, common = align(reference.draws.thinned(count, model.parameter_names), model.to_draws(z[:2]))
     if len(common) < len(kept) or not np.isfinite(z := model.unconstrain(kept)).all():
         return density_metrics(at_approx, None, None)
-    ratios = model.logp(z) - density.log_prob(z)
+    ratios = log_ratios_at(model, density, z)
     at_reference = Sample.of(np.nan_to_num(ratios, neginf=0, posinf=0), kept).with_values(ratios)
     # Another model of the same posterior may leave out other constants.
     return density_metrics(at_approx, at_reference, reference.log_evidence if reference.model is model else None)

@@ -7,7 +7,7 @@ from typing import Any
 
 from vbdecide.core.estimate import Estimate
 from vbdecide.evaluation.report.fields import ReportFields
-from vbdecide.evaluation.verdict import Unit, any_broken, judge_against
+from vbdecide.evaluation.verdict import Unit, any_broken
 
 METRIC_NAMES = {
     "wasserstein1": "Wasserstein-1",
@@ -160,7 +160,8 @@ def table(report: ReportFields) -> list[tuple[str, ...]]:
         interval = "exact" if found.kind == "exact" else f"{found.low:.3g} to {found.high:.3g}"
         return name, f"{sign}{found.value:.3g}", interval, status
 
-    verdict = judge_against(report.regret, report.tolerance_interval) if report.reason is None else "undetermined"
+    # Units and constraints have verdicts of their own, so with them the report's is not the regret's alone.
+    verdict = "" if report.units or report.constraints else report.verdict
     rows = [
         line("regret (extra loss from the action)", report.regret, verdict),
         line("tolerance", report.tolerance_interval),

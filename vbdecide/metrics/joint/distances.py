@@ -6,14 +6,14 @@ import numpy as np
 
 from vbdecide.core.errors import InputError
 from vbdecide.core.estimate import Estimate
-from vbdecide.core.sample import Sample
+from vbdecide.core.sample import FEWEST_DRAWS, Sample
+from vbdecide.core.tails import sort_samples
 from vbdecide.core.types import Array, Seed
 from vbdecide.metrics import intervals
 from vbdecide.metrics.joint.classifier import classifier_total_variation
 from vbdecide.metrics.joint.sample_splitting import Halves
 from vbdecide.metrics.joint.transport import Search, Transport
 from vbdecide.metrics.univariate.distances import Distances
-from vbdecide.metrics.univariate.order_statistics import rank
 
 _MOST_NUMBERS = 2_500_000
 _FEWEST_ROWS = 2_000
@@ -102,7 +102,7 @@ def _matrices(a: Sample, b: Sample) -> tuple[Sample, Sample]:
 
 
 def _on_a_line(a: Sample, b: Sample, rng: np.random.Generator) -> Distances:
-    first, second = rank(a.with_values(a.values[:, 0]), b.with_values(b.values[:, 0]))
+    first, second = sort_samples(a.with_values(a.values[:, 0]), b.with_values(b.values[:, 0]))
     return Distances(first, second, rng)
 
 
@@ -148,7 +148,7 @@ def _wassersteins(groups: list[Transport]) -> list[Estimate]:
         value = sum(cost.value for cost in costs)
         # Groups share their draws, so at worst their errors add. The factor allows for picking the best view.
         margin = 1.15 * halves.critical_value * sum(cost.error for cost in costs)
-        margin = margin if halves.size >= intervals.FEWEST_DRAWS else np.inf
+        margin = margin if halves.size >= FEWEST_DRAWS else np.inf
         results.append(np.sqrt(np.maximum([value, value - margin, max(value, 0) + margin], 0)))
     bounds = np.minimum(*results), results[1]
     return [Estimate(value, low, high, "lower_bound", note=note) for value, low, high in bounds]
@@ -156,4 +156,4 @@ def _wassersteins(groups: list[Transport]) -> list[Estimate]:
 
 def _total_variation(groups: list[Transport], rng: np.random.Generator) -> Estimate:
     result = classifier_total_variation(groups, rng)
-    return result if groups[0].halves.size >= intervals.FEWEST_DRAWS else replace(result, low=0.0, high=1.0)
+    return result if groups[0].halves.size >= FEWEST_DRAWS else replace(result, low=0.0, high=1.0)
