@@ -12,7 +12,7 @@ QUANTILES = 400
 
 def curves(settled: Settled, samples: list[Sample]) -> dict[str, Any]:
     """Quantiles of the decision quantity and the risk of some actions, on both sides, for the worst unit."""
-    at = settled.verdicts.worst
+    at = settled.verdicts.worst_unit
     finding, truth = settled.findings.units[at], settled.truth.problems[at]
     points = 41 if settled.truth.repeats == 1 else 15
     curve = truth.actions.risk_curve(truth, finding.best, finding.action, finding.rival, points)
