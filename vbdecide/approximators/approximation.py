@@ -41,6 +41,11 @@ class Convergence:
 class Method(ABC):
     """The frozen settings of a way to fit, which :func:`vbdecide.fit` takes in place of a name."""
 
+    @property
+    def maximises_elbo(self) -> bool:
+        """Whether its fits aim at the least KL(q || p) in their family."""
+        return True
+
     @abstractmethod
     def run(self, model: BaseModel, rng: np.random.Generator) -> "Approximation":
         """Fit ``model``."""
@@ -80,6 +85,8 @@ class Approximation(ABC):
         How the fit ended, if known.
     settings
         If known, ``fit(model, settings)`` fits it again, and fits any other model in the same way.
+    tool
+        The library that made it, such as ``"pymc"``, if that was not this one.
     """
 
     method: str
@@ -87,6 +94,7 @@ class Approximation(ABC):
     density: Density | None = None
     convergence: Convergence | None = None
     settings: Method | None = None
+    tool: str | None = None
 
     @abstractmethod
     def sample(self, n: int, rng: Seed = None, *, stratified: bool = False) -> Draws:

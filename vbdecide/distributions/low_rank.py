@@ -10,8 +10,6 @@ from vbdecide.distributions.densities import LOG_ROOT_TWO_PI, Density, Gaussian
 from vbdecide.distributions.noise import normals
 from vbdecide.distributions.scale_matrix import cholesky_of
 
-centre_and_width = lambda density: density.centre_and_width()  # noqa: E731
-
 
 @dataclass(frozen=True, eq=False)
 class LowRankGaussian(Density):

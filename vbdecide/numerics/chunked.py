@@ -16,8 +16,8 @@ def chunks(n: int, dim: int) -> list[slice]:
 
 
 def log_densities(model: Target, z: Array, size: int | None = None) -> Array:
-    """``model.logp``, of ``size`` rows at a time."""
-    return np.concatenate([model.logp(z[rows]) for rows in _ranges(z, size)])
+    """``model.logp``, of ``size`` rows at a time; minus infinity where it is not a number."""
+    return np.fmax(np.concatenate([model.logp(z[rows]) for rows in _ranges(z, size)]), -np.inf)
 
 
 def log_densities_and_gradients(model: Target, z: Array, size: int | None = None) -> tuple[Array, Array]:
@@ -25,12 +25,12 @@ def log_densities_and_gradients(model: Target, z: Array, size: int | None = None
     values, gradients = np.empty(len(z)), np.empty(z.shape)
     for rows in _ranges(z, size):
         values[rows], gradients[rows] = model.logp_and_grad(z[rows])
-    return values, gradients
+    return np.fmax(values, -np.inf), gradients
 
 
 def log_ratios_at(model: Target, density: Density, z: Array) -> Array:
     """Log importance ratios: ``model.logp`` minus the log of ``density``, at the rows of ``z``."""
-    return np.concatenate([model.logp(z[rows]) - density.log_prob(z[rows]) for rows in chunks(*z.shape)])
+    return np.concatenate([log_densities(model, z[rows]) - density.log_prob(z[rows]) for rows in chunks(*z.shape)])
 
 
 def log_ratios(model: Target, density: Density, n: int, rng: np.random.Generator) -> Array:

@@ -75,6 +75,10 @@ class ParetoSmoothed(Method):
 
     base: Method | str = "meanfield"
 
+    @property
+    def maximises_elbo(self) -> bool:
+        return False
+
     def run(self, model: BaseModel, rng: np.random.Generator) -> WeightedApproximation:
         return _weighted(as_method(self.base).run(model, rng), rng)
 

@@ -187,7 +187,3 @@ class Score(Gradient):
         draws = FixedDraws(parameterisation, n, rng, tuple(other.heavy_tailed() for other in others))
         log_p = draws.normalised(log_densities(model, draws.z))
         return draws.surface(lambda log_q: objective.of_weights(log_p, log_q))
-
-
-def heavy_tailed(density: Density) -> Density:
-    return density.heavy_tailed()

@@ -4,6 +4,7 @@ import numpy as np
 
 from vbdecide.distributions.densities import Density
 from vbdecide.models.base import BaseModel
+from vbdecide.numerics.chunked import log_densities
 
 _LINES = 4
 _POINTS = 17
@@ -23,7 +24,7 @@ def has_jumps(model: BaseModel, q: Density, rng: np.random.Generator) -> bool:
     ends = np.stack([gaussian.push(offsets - directions), gaussian.push(offsets + directions)], axis=1)
     for _ in range(_ZOOMS):
         points = np.linspace(ends[:, 0], ends[:, 1], _POINTS, axis=1)
-        values = model.logp(points.reshape(-1, q.dim)).reshape(-1, _POINTS)
+        values = log_densities(model, points.reshape(-1, q.dim)).reshape(-1, _POINTS)
         with np.errstate(invalid="ignore"):
             # Far down a steep slope, rounding alone makes steps.
             rough = np.abs(np.diff(values, 3)) - 1e-6 * (values.max() - values[:, 3:])

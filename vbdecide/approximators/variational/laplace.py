@@ -21,6 +21,10 @@ class Laplace(Method):
 
     start: Any = None
 
+    @property
+    def maximises_elbo(self) -> bool:
+        return False
+
     def run(self, model: BaseModel, rng: np.random.Generator) -> DensityApproximation:
         if model.dim > DENSE_LIMIT:
             raise InputError(f"laplace is limited to {DENSE_LIMIT} parameters, but got {model.dim}; use 'meanfield'.")

@@ -97,6 +97,10 @@ class LinearResponse(Method):
 
     base: Variational = field(default_factory=Variational)
 
+    @property
+    def maximises_elbo(self) -> bool:
+        return False
+
     def run(self, model: BaseModel, rng: np.random.Generator) -> DensityApproximation:
         if not isinstance(self.base, Variational):
             raise InputError(f"base must be settings such as Variational('meanfield'), but got {self.base!r}.")

@@ -82,6 +82,10 @@ class Variational(Method):
         gradient = gradient or (Score() if objective.covering or not model.differentiable else Pathwise())
         return VariationalProblem(model, self.family, objective, gradient, self.tolerance)
 
+    @property
+    def maximises_elbo(self) -> bool:
+        return isinstance(self.objective, ReverseKL)
+
     def run(self, model: BaseModel, rng: np.random.Generator) -> DensityApproximation:
         problem = self.problem(model)
         model, name = problem.model, problem.family.name

@@ -249,6 +249,3 @@ class SmallLowRankParameterisation(LowRankParameterisation):
         # Twice the gradient in the covariance, by the derivative of a Cholesky factor.
         by_cov = whitening.T @ (inner + np.tril(inner, -1).T) @ whitening
         return self._packed(slopes.sum(axis=0), np.diag(by_cov) * q.diagonal**2, q.factor.T @ by_cov)
-
-
-Chart = Parameterisation

@@ -16,7 +16,8 @@ from vbdecide.distributions.low_rank import LowRankGaussian
 _TOLERANCE = 0.002
 
 
-def _family_of(density: Density) -> families.Family:
+def family_of(density: Density) -> families.Family:
+    """The smallest family that holds a density."""
     if isinstance(density, Gaussian):
         diagonal = density.scale.ndim == 1 or not np.tril(density.scale, -1).any()
         return families.MeanField() if diagonal else families.FullRank()
@@ -33,7 +34,7 @@ def own_settings(approximation: Approximation, purpose: str) -> Variational:
     """The settings that made a fit, or else reverse KL on the family that its density belongs to."""
     density = model_and_density(approximation, purpose)[1]
     settings = approximation.settings
-    return settings if isinstance(settings, Variational) else Variational(_family_of(density))
+    return settings if isinstance(settings, Variational) else Variational(family_of(density))
 
 
 def continued(

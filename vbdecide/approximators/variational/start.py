@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy import optimize, special
+from scipy import optimize
 
 from vbdecide.approximators.approximation import Approximation, unconstrained
 from vbdecide.approximators.variational.families import MeanField
@@ -12,17 +12,19 @@ from vbdecide.approximators.variational.gradients import Pathwise
 from vbdecide.approximators.variational.objectives import ReverseKL
 from vbdecide.approximators.variational.propriety import check_proper
 from vbdecide.approximators.variational.sample_average import VariationalProblem, optimise, posterior_basis
+from vbdecide.core.compute_budget import ComputeBudget
 from vbdecide.core.draws import Draws
 from vbdecide.core.errors import InputError, unknown
 from vbdecide.core.types import Array
 from vbdecide.distributions.densities import Density, Gaussian, Mixture
-from vbdecide.distributions.scale_matrix import along
 from vbdecide.models.base import BaseModel
 from vbdecide.numerics import curvature as geometry
 from vbdecide.numerics.chunked import log_ratios
 from vbdecide.numerics.mode import Mode, find_mode, finite_start
+from vbdecide.numerics.modes import find_modes
 
 _MOST_MODES = 8
+_LEAST_SHARE = 1e-5
 PILOT_TOLERANCE = 0.1
 
 
@@ -38,22 +40,12 @@ def _around(model: BaseModel, point: Array) -> Start:
     return Start(Gaussian(point, geometry.axis_widths(model, point)))
 
 
-def _all_modes(model: BaseModel, first: Gaussian, logp: float, rng: np.random.Generator) -> Density:
-    """The Laplace approximations at the modes that dispersed starts reach, weighted by their mass."""
-    gaussians, masses = [first], [logp + first.log_det]
-    noise = rng.standard_normal((6, model.dim))
-    shifts = along(first.scale, noise * np.array([3, 10, 10, 30, 30, 100])[:, None])
-    scatter = noise[:2] * np.array([[1], [3]])
-    starts = np.vstack([first.mean + shifts, first.mean - shifts, scatter, -scatter, -first.mean])
-    for start in starts[np.isfinite(model.logp(starts))]:
-        mode = find_mode(model, start)
-        if mode.gaussian and all(np.linalg.norm(known.whiten(mode.point[None])) > 0.1 for known in gaussians):
-            gaussians.append(mode.gaussian)
-            masses.append(mode.logp + mode.gaussian.log_det)
-    kept = [i for i in np.argsort(masses)[::-1][:_MOST_MODES] if masses[i] > max(masses) - 12]
-    if len(kept) == 1:
-        return gaussians[kept[0]]
-    return Mixture(special.softmax(np.array(masses)[kept]), tuple(gaussians[i] for i in kept))
+def _at_every_mode(model: BaseModel, rng: np.random.Generator) -> Density:
+    """The Laplace approximations at the heaviest modes, weighted by their mass."""
+    modes = find_modes(model, None, rng, ComputeBudget())
+    shares = modes.shares[modes.shares > _LEAST_SHARE][:_MOST_MODES]
+    gaussians = tuple(peak.gaussian for peak in modes.peaks[: len(shares)])
+    return Mixture(shares / shares.sum(), gaussians) if len(gaussians) > 1 else gaussians[0]
 
 
 def _without_gradient(model: BaseModel, mode: Mode, rng: np.random.Generator) -> Start:
@@ -61,7 +53,7 @@ def _without_gradient(model: BaseModel, mode: Mode, rng: np.random.Generator) ->
     point = finite_start(model)
     with np.errstate(all="ignore"):
         result = optimize.minimize(
-            lambda z: -max(model.logp(z[None])[0], -1e300), point, method="Powell", options={"maxiter": 20}
+            lambda z: -np.fmax(model.logp(z[None])[0], -1e300), point, method="Powell", options={"maxiter": 20}
         )
     starts = [_around(model, found) for found in (point, result.x) if np.isfinite(found).all()]
     if mode.gaussian is not None:
@@ -88,7 +80,7 @@ def search(model: BaseModel, rng: np.random.Generator, *, every_mode: bool, smoo
         return _without_gradient(model, mode, rng)
     if mode.gaussian is None:
         return _from_pilot(model, mode, rng)
-    guess = _all_modes(model, mode.gaussian, mode.logp, rng) if every_mode else mode.gaussian
+    guess = _at_every_mode(model, rng) if every_mode else mode.gaussian
     return Start(guess, mode.gaussian.scale)
 
 
