@@ -17,11 +17,9 @@ from vbdecide.core.errors import ConvergenceWarning, InputError
 from vbdecide.core.runtime import one_thread, replacing
 from vbdecide.evaluation.evaluate import evaluate
 from vbdecide.evaluation.report.report import Report
-from vbdecide.evaluation.sequential import FIRST_SIZE
 from vbdecide.evaluation.studies.fingerprint import fingerprint
 from vbdecide.interop.objects import as_model
-from vbdecide.references.ladder import build_reference
-from vbdecide.references.reference import Reference
+from vbdecide.references.reference import FIRST_SIZE, Reference, build_reference
 
 
 @dataclass(frozen=True)
