@@ -1,7 +1,6 @@
 """Other libraries' fits and models, recognised without importing those libraries."""
 
 import os
-from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -16,10 +15,7 @@ from vbdecide.interop.adapters.pymc.model import PyMCModel
 from vbdecide.interop.adapters.sklearn import from_mixture
 from vbdecide.interop.adapters.stan.bridgestan import StanModel
 from vbdecide.interop.adapters.statsmodels.mixed import MixedGLM, from_mixed_results
-from vbdecide.interop.files import arrays
-from vbdecide.interop.files import arviz_data as labelled
-from vbdecide.interop.files.raw import RawDraws, Request, to_draws
-from vbdecide.interop.files.read import read
+from vbdecide.interop.draws import draws_from
 from vbdecide.models.base import BaseModel
 
 _DRAWS = 4000
@@ -47,7 +43,7 @@ def as_approximation(obj: Any, model: Any = None) -> Approximation | Draws:
     if is_a(obj, "pymc", "Approximation") and isinstance(model, PyMCModel) and model.original is obj.model:
         return pymc_fits.approximation(obj, model)
     if (fit := _distribution(obj)) is None:
-        return _draws(obj)
+        return draws_from(obj)
     if model is None or model is getattr(obj, "model", None):
         return fit
     # Its density is on its own model's scale, which need not be this one's.
@@ -125,43 +121,3 @@ def _distribution(obj: Any) -> Approximation | None:
     if is_a(obj, "sklearn", "BayesianGaussianMixture"):
         return from_mixture(obj)
     return None
-
-
-def _draws(obj: Any) -> Draws:
-    if isinstance(obj, Draws):
-        return obj
-    if is_a(obj, "vbdecide", "Reference"):
-        return obj.draws
-    if is_a(obj, "cmdstanpy") and not is_a(obj, "cmdstanpy", "CmdStanModel"):
-        run = getattr(obj, "runset", None) or getattr(obj, "_runset", obj)
-        return read(run.csv_files if hasattr(run, "csv_files") else run.csv_file)
-    if isinstance(obj, str | os.PathLike) or (
-        isinstance(obj, list | tuple) and all(isinstance(path, str | os.PathLike) for path in obj)
-    ):
-        return read(obj)
-    return to_draws([_raw(obj)], Request())
-
-
-def _raw(obj: Any) -> RawDraws:
-    request = Request()
-    if is_a(obj, "arviz", "InferenceData") or is_a(obj, "xarray", "DataTree", "Dataset", "DataArray"):
-        return labelled.from_groups(labelled.groups_of(obj), f"the {type(obj).__name__}", request)
-    if is_a(obj, "pandas", "DataFrame"):
-        return arrays.from_frame(obj, request)
-    if is_a(obj, "pandas", "Series"):
-        return arrays.from_mapping({obj.name if isinstance(obj.name, str) else "theta": obj}, "the Series", request)
-    if is_a(obj, "numpyro", "MCMC"):
-        return arrays.from_numpyro_run(obj, request)
-    if is_a(obj, "numpyro"):
-        raise InputError(
-            "A NumPyro fit needs its guide, parameters and data together; "
-            "pass vb.interop.from_numpyro_guide(guide, params, *data)."
-        )
-    if isinstance(obj, Mapping):
-        return arrays.from_mapping(obj, "the mapping", request)
-    if (array := arrays.as_numbers(obj)) is None or obj is None:
-        raise InputError(
-            f"A {type(obj).__name__} is not a fit; pass draws (a path, array, dict, DataFrame or ArviZ data), "
-            "a frozen SciPy distribution, or what vb.fit gives."
-        )
-    return arrays.from_mapping({"theta": array}, "the array", request)

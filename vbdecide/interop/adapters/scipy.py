@@ -9,7 +9,7 @@ from vbdecide.approximators.approximation import Approximation, DensityApproxima
 from vbdecide.core.errors import InputError
 from vbdecide.core.types import Array
 from vbdecide.distributions.densities import Gaussian
-from vbdecide.distributions.uniform_noise import uniforms
+from vbdecide.distributions.noise import uniforms
 from vbdecide.interop.adapters.base import DrawnApproximation, Shapes, is_a, unflatten
 from vbdecide.interop.files.arrays import as_numbers
 from vbdecide.models.base import BaseModel

@@ -12,6 +12,7 @@ from vbdecide.core.types import Array, Values
 from vbdecide.interop.adapters.base import is_a
 from vbdecide.models.constraints import Constraint, interval, positive, real
 from vbdecide.models.model import Model
+from vbdecide.numerics.differences import central_difference
 
 Function = Callable[[Array], Any]
 
@@ -55,8 +56,7 @@ def from_statsmodels(model: Any, prior: Any) -> Model:
         for p, at in groups.items():
             low, high = p.support()
             step = 1e-6 * np.minimum(np.minimum(x[:, at] - low, high - x[:, at]), np.abs(x[:, at]) + spread[p])
-            above, below = p.logpdf(np.stack([x[:, at] + step, x[:, at] - step]))
-            slopes[:, at] += (above - below) / (2 * step)
+            slopes[:, at] += central_difference(p.logpdf, x[:, at], step)
         return dict(zip(names, slopes.T, strict=True))
 
     spread = {p: p.ppf(0.75) - p.ppf(0.25) for p in groups}
