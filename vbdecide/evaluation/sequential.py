@@ -1,8 +1,6 @@
 """Look at the reference and ask it for more until the verdict is clear, by alpha spending (Lan and DeMets 1983)."""
 
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
 
 import numpy as np
 
@@ -16,7 +14,7 @@ from vbdecide.decisions.quantities.view import column_names
 from vbdecide.decisions.risks import CVaR
 from vbdecide.evaluation.pairing import pair, require_spread
 from vbdecide.evaluation.verdict import Verdicts, decide
-from vbdecide.references.reference import FIRST_SIZE, Reference  # noqa: F401
+from vbdecide.references.reference import Reference
 from vbdecide.references.sampling import Focus, Goal
 from vbdecide.regret.decision_draws import DecisionDraws, Simulation
 from vbdecide.regret.findings import Finding, Findings, assess
@@ -52,14 +50,6 @@ class Settled:
     simulation: Simulation | None
     looks: int
     out_of_time: bool
-
-    @cached_property
-    def judgement(self) -> Any:
-        from vbdecide.evaluation.findings import judge
-
-        actions = [unit.action for unit in self.findings.units]
-        alpha = ALPHA * (_SHARES[self.looks - 1] if self.reference.can_extend else 1)
-        return judge(self.truth.decision, self.approx, self.truth, actions, alpha, self.simulation)
 
 
 def settle(

@@ -44,9 +44,3 @@ def placeholder(model: BaseModel, hint: Array | None, rng: np.random.Generator) 
     z = model.initial_point() + rng.standard_normal((_HINT_DRAWS, model.dim)) if hint is None else hint
     draws = model.to_draws(z, source=Source(method="guess", independent=True))
     return Run(draws=draws, method="importance", diagnostics=Diagnostics((TimeRanOut(),)), unconstrained=z)
-
-
-def build_reference(*args, **kwargs):  # type: ignore[no-untyped-def]
-    from vbdecide.references import reference
-
-    return reference.build_reference(*args, **kwargs)
