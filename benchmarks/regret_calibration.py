@@ -150,7 +150,7 @@ def run(name, posterior, samplers, repeats):
         reference = vb.Reference.from_draws(reference_draws(sampler, posterior, case.width, rng))
         # This is all of `evaluate` that decides the verdict; the metrics would only cost time.
         settled = settle(fit, decision, reference, ComputeBudget(), rng)
-        found = settled.judgement.total
+        found = settled.findings.total
         if shift not in regrets:
             regrets[shift] = max(truth.risk(found.action) - truth.least, 0)
         rows.append(
@@ -160,7 +160,7 @@ def run(name, posterior, samplers, repeats):
                 "sampler": sampler,
                 "ratio": regrets[shift] / (0.05 * truth.evpi),
                 "covered": found.regret.low - 1e-9 <= regrets[shift] <= found.regret.high + 1e-9,
-                "verdict": "undetermined" if settled.reference.diagnostics.failures else found.verdict,
+                "verdict": settled.verdicts.overall,
                 "usual": sampler == "independent" and case.level <= 0.95,
             }
         )

@@ -120,18 +120,6 @@ def _harm(finding: Finding) -> tuple[float, ...]:
     return _BEST_TO_WORST.index(verdict), max(broken, default=0), share, finding.evpi.value
 
 
-def judge_against(value: Estimate, limit: Estimate) -> Verdict:
-    """Safe if all of ``value``'s interval is within all of ``limit``'s, and affected if it is all beyond."""
-    if value.high <= limit.low:
-        return "safe"
-    return "affected" if value.low > limit.high else "undetermined"
-
-
 def any_broken(constraints: Iterable[Violation]) -> bool:
     """Whether the action surely breaks a constraint, so that a low regret is no merit."""
     return any(found.verdict == "affected" for found in constraints)
-
-
-def worst_of(verdicts: Iterable[Verdict]) -> Verdict:
-    """Affected if any is, and safe only if all are."""
-    return max(verdicts, key=("safe", "undetermined", "affected").index)

@@ -4,7 +4,6 @@ import numpy as np
 from scipy import special
 
 from vbdecide.core.estimate import Estimate
-from vbdecide.core.sample import FEWEST_DRAWS as FEWEST_DRAWS
 from vbdecide.core.sample import Sample
 from vbdecide.core.types import Array
 
@@ -34,11 +33,6 @@ def difference(first: Estimate, second: Estimate) -> Estimate:
 def negated(estimate: Estimate) -> Estimate:
     """The estimate of minus the same number."""
     return Estimate(-estimate.value, -estimate.high, -estimate.low, note=estimate.note)
-
-
-def mean(sample: Sample, values: Array) -> Estimate:
-    """Moved to :meth:`Sample.estimate`."""
-    return sample.estimate(values)
 
 
 def binomial_size(sample: Sample, sums: Array) -> float:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping
+from typing import Any
 
 import numpy as np
 
@@ -36,6 +37,11 @@ class View(Mapping[str, Array]):
         if self.rows is not None:
             return len(self.rows)
         return self.draws.n_draws if self.stand_in is None else len(self.stand_in[1])
+
+    @property
+    def coords(self) -> Mapping[str, Any]:
+        """The labels along each variable's axes."""
+        return self.draws.coords
 
     def at(self, rows: Array) -> "View":
         """The chosen rows of this view; what is read through it is noted here."""

@@ -74,12 +74,12 @@ class Distances:
 
     @cached_property
     def _moves(self) -> tuple[Array, Array]:
-        """The masses that the optimal plan moves, and how far: it pairs equal quantiles."""
+        """The masses that the optimal plan moves, and how far."""
+        import ot
+
         first, second = self.samples
-        levels = np.union1d(first.cumulative, second.cumulative)
-        middles = (levels[1:] + levels[:-1]) / 2
-        ours, theirs = (side.values[np.searchsorted(side.cumulative[1:-1], middles)] for side in self.samples)
-        return np.diff(levels), np.abs(ours - theirs)
+        plan = ot.emd_1d(first.values, second.values, first.weights, second.weights, dense=False)
+        return plan.data, np.abs(first.values[plan.row] - second.values[plan.col])
 
     def wasserstein(self, p: int) -> Estimate:
         """W1 or W2. The upper limit is infinite where a tail is too heavy for the distance to exist."""
