@@ -1,6 +1,5 @@
 """The cheapest approximation that is safe for a decision."""
 
-import warnings
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -9,9 +8,9 @@ import numpy as np
 
 from vbdecide.approximators.approximation import Approximation
 from vbdecide.approximators.corrections.importance import ParetoSmoothed
-from vbdecide.approximators.fit import fit
+from vbdecide.approximators.fit import MethodLike, as_method, name_of
 from vbdecide.core.compute_budget import ComputeBudget
-from vbdecide.core.errors import ConvergenceWarning, FitError, VbdecideError
+from vbdecide.core.errors import FitError, VbdecideError
 from vbdecide.core.estimate import Estimate
 from vbdecide.core.runtime import one_thread
 from vbdecide.core.types import Seed
@@ -67,7 +66,7 @@ def recommend(
     model: Any,
     decision: Decision,
     *,
-    methods: Iterable[Any] | None = None,
+    methods: Iterable[MethodLike] | None = None,
     max_seconds: float | None = None,
     rng: Seed = None,
 ) -> Recommendation:
@@ -109,14 +108,12 @@ def recommend(
         methods = [*cheap, "fullrank", "student_t", "mixture", ParetoSmoothed("student_t")]
     reference: Any = "auto"
     tried, reports = [], []
-    for method in methods:
+    for method in [methods] if isinstance(methods, str) or not isinstance(methods, Iterable) else methods:
         try:
-            with warnings.catch_warnings():
-                # The report of such a fit says so, and the verdict is what counts here.
-                warnings.simplefilter("ignore", ConvergenceWarning)
-                candidate = fit(model, method, rng=generator)
+            # No warning if it did not converge: its report says so, and the verdict is what counts here.
+            candidate = as_method(method).run(model, generator)
         except VbdecideError as error:
-            tried.append(Attempt(str(method), "failed", reason=str(error)))
+            tried.append(Attempt(name_of(method), "failed", reason=str(error)))
             continue
         report, reference = evaluate_keeping(candidate, decision, reference, model, budget, generator)
         outcome: str = report.verdict
