@@ -1,34 +1,27 @@
-"""One cell of a study: what it is made of, and how a worker computes it."""
+"""The work of a study: one fit, judged on each of its decisions."""
 
+import os
 import pickle
-import warnings
-from contextlib import suppress
-from dataclasses import dataclass, field
-from functools import cached_property, lru_cache
+import time
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, Self
 
 import cloudpickle
 import numpy as np
 
-from vbdecide import __version__
-from vbdecide.approximators.fit import fit
-from vbdecide.core.errors import ConvergenceWarning, InputError
+from vbdecide.approximators.approximation import Approximation
+from vbdecide.approximators.fit import as_method
+from vbdecide.core.draws import Draws
+from vbdecide.core.errors import InputError
 from vbdecide.core.runtime import one_thread, replacing
 from vbdecide.evaluation.evaluate import evaluate
-from vbdecide.evaluation.report.report import Report
-from vbdecide.evaluation.studies.fingerprint import fingerprint
-from vbdecide.interop.objects import as_model
-from vbdecide.references.reference import FIRST_SIZE, Reference, build_reference
-
-
-@dataclass(frozen=True)
-class Outcome:
-    """A cell's key, with its report as JSON or else the error that it raised."""
-
-    key: str
-    report: str | None = None
-    error: str | None = None
+from vbdecide.evaluation.studies.behaviour import fit_checksum
+from vbdecide.interop.objects import as_approximation, as_model
+from vbdecide.models.base import BaseModel
+from vbdecide.models.counting import counting
+from vbdecide.references.reference import build_reference
 
 
 @dataclass(frozen=True)
@@ -38,18 +31,18 @@ class Packed:
     The bytes only travel to the user's own workers; they are never stored.
     """
 
-    key: str
+    token: bytes
     content: bytes = field(compare=False, repr=False)
 
     @classmethod
-    def of(cls, name: object, obj: Any) -> Self:
+    def of(cls, name: object, obj: object) -> Self:
         """Pack the object that a study calls ``name``."""
         try:
-            return cls(fingerprint(obj), cloudpickle.dumps(obj))
+            return cls(os.urandom(16), cloudpickle.dumps(obj))
         except (TypeError, ValueError, pickle.PicklingError, RecursionError) as error:
             raise InputError(
                 f"{name!r} cannot be sent to a worker ({error}); make it of plain data and functions."
-            ) from None
+            ) from error
 
     def open(self) -> Any:
         """A new copy of the object."""
@@ -57,21 +50,48 @@ class Packed:
 
 
 @dataclass(frozen=True)
-class Cell:
-    """One model, approximator, decision and seed."""
+class Posterior:
+    """A model, with its reference or with the method's name or the function that draws one from ``seed``."""
 
-    model: Packed
-    approximator: Packed
-    decision: Packed
-    reference: str
+    model: Any
+    reference: Any
     seed: int
 
-    @cached_property
-    def key(self) -> str:
-        """Changes with anything that could change the result."""
-        return fingerprint(
-            __version__, self.model.key, self.approximator.key, self.decision.key, self.reference, self.seed
-        )
+
+@dataclass(frozen=True)
+class Cell:
+    """A row of the study's table, its decision, and its file's name if there is a store."""
+
+    row: int
+    decision: Packed
+    file: str | None = None
+
+
+@dataclass(frozen=True)
+class Job:
+    """The cells that share a fit. ``revision`` marks the stored cells that one version of a method made."""
+
+    posterior: Packed
+    method: Packed
+    seed: int
+    cells: tuple[Cell, ...]
+    revision: str | None = None
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """A cell, with its report as JSON or else the error that it raised."""
+
+    cell: Cell
+    report: str | None = None
+    error: str | None = None
+
+    def save(self, folder: Path | None) -> Self:
+        """Keep the report, if there is one and a folder for it."""
+        if folder and self.report and self.cell.file:
+            with replacing(folder / self.cell.file) as temporary:
+                temporary.write_text(self.report, encoding="utf-8")
+        return self
 
 
 def stream(seed: int, purpose: str) -> np.random.Generator:
@@ -79,59 +99,58 @@ def stream(seed: int, purpose: str) -> np.random.Generator:
     return np.random.default_rng([seed, *purpose.encode()])
 
 
-@lru_cache(maxsize=2)
-def _reference(model: Packed, method: str, seed: int) -> Reference:
-    return build_reference(as_model(model.open()), method, rng=stream(seed, "reference"), effective_size=FIRST_SIZE)
-
-
-@lru_cache(maxsize=2)
-def _fit(model: Packed, approximator: Packed, reference: str, seed: int) -> Any:
-    method, rng, shared = approximator.open(), stream(seed, "fit"), _reference(model, reference, seed).model
-    assert shared is not None
-    return method(shared, rng) if callable(method) else fit(shared, method, rng=rng)
-
-
-def compute(cell: Cell) -> Outcome:
-    """Fit and evaluate one cell. An error is kept for the table, so that the other cells go on."""
+@one_thread()
+def compute(job: Job, folder: Path | None = None) -> list[Outcome]:
+    """Fit once and evaluate each cell. An error is kept for the table, so that the other cells go on."""
     try:
-        with one_thread(), warnings.catch_warnings():
-            warnings.simplefilter("ignore", ConvergenceWarning)
-            approx = _fit(cell.model, cell.approximator, cell.reference, cell.seed)
-            reference = _reference(cell.model, cell.reference, cell.seed)
-            report = evaluate(approx, cell.decision.open(), reference, rng=stream(cell.seed, "report"))
+        model, reference = _model_and_reference(job.posterior)
+        fit, record = timed_fit(job, model)
+        if job.revision:
+            record |= {"revision": job.revision, "checksum": fit_checksum(fit)}
     except Exception as error:
-        return Outcome(cell.key, error=describe(error))
-    return Outcome(cell.key, report.to_json())
+        return failed(job, describe(error))
+    outcomes = []
+    for cell in job.cells:
+        try:
+            report = evaluate(fit, cell.decision.open(), reference, model=model, rng=stream(job.seed, "report"))
+            outcome = Outcome(cell, replace(report, approximation=report.approximation | record).to_json())
+        except Exception as error:
+            outcome = Outcome(cell, error=describe(error))
+        # Stored at once, so that a worker which dies later loses nothing.
+        outcomes.append(outcome.save(folder))
+    return outcomes
 
 
-def stored(folder: Path | None, key: str) -> Report | None:
-    """A finished cell's report, if the folder holds a whole one."""
-    with suppress(InputError):
-        return Report.load(folder / f"{key}.json") if folder else None
-    return None
+def timed_fit(job: Job, model: BaseModel) -> tuple[Approximation | Draws, dict[str, Any]]:
+    """The job's fit, and what it cost. The user's function may give anything that ``evaluate`` takes."""
+    method = job.method.open()
+    run = method if callable(method) else as_method(method).run
+    with counting() as tally:
+        start = time.perf_counter()
+        fit = run(model, stream(job.seed, "fit"))
+        seconds = time.perf_counter() - start
+    return as_approximation(fit, model), {"seconds": seconds, "density_calls": tally.calls}
 
 
-def store_outcome(folder: Path | None, outcome: Outcome) -> Outcome:
-    """Keep the outcome's report, if it has one and there is a folder."""
-    if folder and outcome.report:
-        with replacing(folder / f"{outcome.key}.json") as temporary:
-            temporary.write_text(outcome.report)
-    return outcome
+@lru_cache(maxsize=2)
+def _model_and_reference(packed: Packed) -> tuple[BaseModel, Any]:
+    posterior: Posterior = packed.open()
+    model, source, rng = as_model(posterior.model), posterior.reference, stream(posterior.seed, "reference")
+    if isinstance(source, str):
+        return model, build_reference(model, source, rng=rng)
+    return model, source(model, rng) if callable(source) else source
 
 
-def compute_and_store(cell: Cell, folder: Path | None) -> Outcome:
-    """:func:`compute`, stored at once, so that a worker which dies later in its batch loses nothing."""
-    if report := stored(folder, cell.key):
-        return Outcome(cell.key, report.to_json())
-    return store_outcome(folder, compute(cell))
+def forget() -> None:
+    """Free the references that this process kept for neighbouring jobs."""
+    _model_and_reference.cache_clear()
+
+
+def failed(job: Job, message: str) -> list[Outcome]:
+    """The same error for each of the job's cells."""
+    return [Outcome(cell, error=message) for cell in job.cells]
 
 
 def describe(error: BaseException) -> str:
     """An error as a study's table shows it."""
     return f"{type(error).__name__}: {error}"
-
-
-def forget() -> None:
-    """Free the fits and references that this process kept for neighbouring cells."""
-    _fit.cache_clear()
-    _reference.cache_clear()

@@ -14,6 +14,9 @@ from typing import Any
 
 import numpy as np
 
+from vbdecide.core.runtime import require
+from vbdecide.interop.adapters.base import is_a
+
 _INSTALLED = (sysconfig.get_path("stdlib"), site.getusersitepackages(), *site.getsitepackages())
 
 
@@ -60,14 +63,21 @@ def _parts(obj: Any) -> list[Any]:
         case type():
             if _is_library(obj.__module__):
                 return [obj.__module__, obj.__qualname__]
-            members = {name: v for name, v in vars(obj).items() if isinstance(v, FunctionType) or name[0] != "_"}
-            return [obj.__bases__, members]
+            own = {name: v for name, v in vars(obj).items() if isinstance(v, FunctionType) or name[:2] != "__"}
+            return [obj.__bases__, sorted(own.items())]
         case property():
             return [obj.fget]
         case cached_property():
             return [obj.func]
         case staticmethod() | classmethod():
             return [obj.__func__]
+        case np.random.RandomState():
+            # SciPy's distributions carry the unseeded global one. A seed that matters shows in behaviour.
+            return []
+    if is_a(obj, "pymc", "Model"):
+        return _pymc_parts(obj)
+    if is_a(obj, "pytensor", "Variable"):
+        return _graph_parts([obj])
     try:
         reduced = obj.__reduce_ex__(4)
     except TypeError:
@@ -90,9 +100,42 @@ def _function_parts(function: FunctionType) -> list[Any]:
         return [function.__module__, function.__qualname__, closed if "<locals>" in function.__qualname__ else None]
     names = sorted(_names(function.__code__))
     used = {name: function.__globals__[name] for name in names if name in function.__globals__}
-    modules = [m for m in (*used.values(), *closed) if isinstance(m, ModuleType) and not _is_library(m.__name__)]
-    members = [{name: vars(module)[name] for name in names if name in vars(module)} for module in modules]
-    return [function.__code__, function.__defaults__, function.__kwdefaults__, closed, used, members]
+    defaults = [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
+    members = _module_members([*used.values(), *closed, *defaults], names, ())
+    return [function.__code__, defaults, vars(function), closed, used, members]
+
+
+def _module_members(values: list[Any], names: list[str], above: tuple[ModuleType, ...]) -> list[Any]:
+    """What the user's modules among ``values``, and their submodules, hold under these names."""
+    found = []
+    for module in values:
+        if isinstance(module, ModuleType) and module not in above and not _is_library(module.__name__):
+            members = {name: vars(module)[name] for name in names if name in vars(module)}
+            found += [members, *_module_members(list(members.values()), names, (*above, module))]
+    return found
+
+
+def _pymc_parts(model: Any) -> list[Any]:
+    """A PyMC model's definition. Its pickle also holds unseeded generators, and names that count up."""
+    variables = [*model.basic_RVs, *model.deterministics, *model.potentials]
+    observed = [model.rvs_to_values[variable] for variable in model.observed_RVs]
+    transforms = [type(model.rvs_to_transforms[variable]) for variable in model.free_RVs]
+    return [_graph_parts([*variables, *observed]), transforms, model.coords, model.named_vars_to_dims]
+
+
+def _graph_parts(outputs: list[Any]) -> list[Any]:
+    """Each node of a PyTensor graph: its operation and the places of its inputs, or else its numbers."""
+    nodes = list(require("pytensor.graph", "pymc").ancestors(outputs))
+    place, parts = {node: at for at, node in enumerate(nodes)}, []
+    for node in nodes:
+        if node.owner:
+            inner = _graph_parts(list(getattr(node.owner.op, "inner_outputs", ())))
+            content = [str(node.owner.op), node.index, [place[each] for each in node.owner.inputs], inner]
+        else:
+            value = node.get_value() if hasattr(node, "get_value") else getattr(node, "data", None)
+            content = [] if isinstance(value, np.random.Generator) else [value]
+        parts.append([node.name, content])
+    return parts
 
 
 def _names(code: CodeType) -> set[str]:
