@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from vbdecide.core.autocorrelation import interleaved_chains
 from vbdecide.core.duplicates import first_occurrences
 from vbdecide.core.errors import InputError, check_count, unknown
 from vbdecide.core.types import Array
@@ -111,11 +112,14 @@ class Draws(Mapping[str, Array]):
         if getattr(named, "ndim", None) == 1:  # A pandas Series has items, but they are rows.
             named = {variables.name or "theta": variables}
         self.variables = {str(name): _as_draws(str(name), values) for name, values in named.items()}
-        self.n_draws = _common_length(self.variables)
+        self.n_draws = common_length(self.variables)
         self.chain_lengths = _chain_lengths(chains, self.n_draws)
         self.log_weights = None if log_weights is None else _as_log_weights(log_weights, self.n_draws)
-        self.source = replace(source or Source(), weighted=log_weights is not None)
-        self.coords = {name: _as_labels(name, labels, self[name]) for name, labels in (coords or {}).items()}
+        source = source or Source()
+        self.source = replace(
+            source, weighted=log_weights is not None, in_chain_order=source.in_chain_order or self.chains > 1
+        )
+        self.coords = {name: _fitting_labels(name, own, self[name].shape[1:]) for name, own in (coords or {}).items()}
         if index_base not in (0, 1):
             raise InputError(f"index_base must be 0 or 1, but got {index_base!r}.")
         self.index_base = index_base
@@ -158,7 +162,12 @@ class Draws(Mapping[str, Array]):
     @cached_property
     def first_occurrence(self) -> Array | None:
         """For each row, the first row of which it is a copy; None if no row is copied."""
-        return first_occurrences([values.reshape(self.n_draws, -1) for values in self.values()])
+        matrices = [values.reshape(self.n_draws, -1) for values in self.values()]
+        return first_occurrences(matrices, resampled=self.source.resampled)
+
+    def labels(self, name: str) -> Labels:
+        """The labels of each axis of a variable, or None for an axis that has none."""
+        return self.coords.get(name, (None,) * (self[name].ndim - 1))
 
     def replace(self, variables: Any = None, **changes: Any) -> "Draws":
         """A copy with other variables (for the same rows) or other settings."""
@@ -171,6 +180,30 @@ class Draws(Mapping[str, Array]):
             "source": self.source,
         }
         return Draws(variables, **(settings | changes))
+
+    def rows(self, index: Array, chains: int | Sequence[int] = 1) -> "Draws":
+        """The chosen rows in the given order, with all that is known about each, as these ``chains``."""
+
+        def chosen(values: Array | None) -> Any:
+            return None if values is None else values[index]
+
+        old = self.source
+        source = replace(
+            old, log_ratios=chosen(old.log_ratios), log_density=chosen(old.log_density), diverging=chosen(old.diverging)
+        )
+        variables = {name: values[index] for name, values in self.items()}
+        return self.replace(variables, chains=chains, log_weights=chosen(self.log_weights), source=source)
+
+    def with_walkers_apart(self) -> "Draws":
+        """The draws as one chain for each walker, if they are an ensemble's steps laid end to end."""
+        if self.source.in_chain_order or self.source.independent:
+            return self
+        if (count := interleaved_chains([values.reshape(self.n_draws, -1) for values in self.values()])) == 1:
+            return self
+        walker = np.arange(self.n_draws) % count
+        note = f"The rows interleave {count} chains or walkers, which were put apart."
+        noted = self.replace(source=replace(self.source, set_aside=(*self.source.set_aside, note)))
+        return noted.rows(np.argsort(walker, kind="stable"), np.bincount(walker).tolist())
 
     def thinned(self, most: int, names: Iterable[str] | None = None) -> "Draws":
         """At most ``most`` evenly spaced rows of the named variables, in their chains."""
@@ -193,7 +226,7 @@ class Draws(Mapping[str, Array]):
 
     def element_name(self, name: str, position: tuple[int, ...]) -> str:
         """An element, given by zero-based position, as the source spells it."""
-        labels = self.coords.get(name, (None,) * len(position))
+        labels = self.labels(name)
         parts = [str(axis[i] if axis else i + self.index_base) for axis, i in zip(labels, position, strict=True)]
         return f"{name}[{','.join(parts)}]" if parts else name
 
@@ -237,13 +270,19 @@ def _as_draws(name: str, values: Any) -> Array:
     return array
 
 
-def _common_length(variables: Mapping[str, Array]) -> int:
+def common_length(variables: Mapping[str, Array]) -> int:
+    """The number of draws, which all variables must share."""
     lengths = {len(values): name for name, values in variables.items()}
     if not lengths:
         raise InputError("There are no variables; pass at least one array of draws.")
     if len(lengths) > 1:
-        found = ", ".join(f"{name!r} has {n}" for n, name in lengths.items())
-        raise InputError(f"Variables differ in their number of draws ({found}); put draws on the first axis.")
+        found = ", ".join(f"{name!r} has {n}" for n, name in list(lengths.items())[:4])
+        turned = [key for key, v in variables.items() if v.ndim > 1 and v.shape[-1] in lengths.keys() - {len(v)}]
+        hint = f", and {turned[0]!r} looks transposed" if turned else ""
+        raise InputError(
+            f"Variables differ in their number of draws ({found}){hint}; "
+            "put draws on the first axis, and leave out what is not draws."
+        )
     return next(iter(lengths))
 
 
@@ -266,11 +305,16 @@ def _as_log_weights(log_weights: Any, n: int) -> Array:
     return array
 
 
-def _as_labels(name: str, labels: Any, values: Array) -> Labels:
-    shape, axes = values.shape[1:], list(labels)
-    if len(shape) == 1 and not (len(axes) == 1 and (axes[0] is None or np.ndim(axes[0]) == 1)):
+def as_labels(labels: Any, n_axes: int) -> Labels:
+    """Labels as ``coords`` takes them, with one tuple or None for each axis."""
+    axes = list(labels)
+    if n_axes == 1 and not (len(axes) == 1 and (axes[0] is None or np.ndim(axes[0]) == 1)):
         axes = [axes]
-    result = tuple(None if axis is None else tuple(np.asarray(axis, dtype=object).tolist()) for axis in axes)
+    return tuple(None if axis is None else tuple(np.asarray(axis, dtype=object).ravel().tolist()) for axis in axes)
+
+
+def _fitting_labels(name: str, labels: Any, shape: tuple[int, ...]) -> Labels:
+    result = as_labels(labels, len(shape))
     if len(result) != len(shape) or any(
         axis is not None and (len(axis) != size or len(set(axis)) != size)
         for axis, size in zip(result, shape, strict=False)

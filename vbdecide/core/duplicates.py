@@ -7,10 +7,19 @@ import numpy as np
 from vbdecide.core.types import Array
 
 _COLUMNS_COMPARED = 24
+# A fourth difference leaves the noise of a histogram and removes its smooth shape.
+_DIFFERENCE = np.array([1, -4, 6, -4, 1])
+# Honest histograms stay below this multiple of Poisson noise.
+_MOST_DISPERSION = 4
+# Copies from a larger pool than this leave enough distinct draws for a verdict.
+_LARGE_POOL = 2000
 
 
-def first_occurrences(matrices: Sequence[Array]) -> Array | None:
-    """For each row of the matrices side by side, the first equal row; None if no row is a copy."""
+def first_occurrences(matrices: Sequence[Array], *, resampled: bool = False) -> Array | None:
+    """For each row of the matrices side by side, the first equal row; None if no row is a copy.
+
+    Of rows known to be ``resampled``, all equal ones are copies.
+    """
     matrices = [matrix for matrix in matrices if matrix.size]
     share = max(1, _COLUMNS_COMPARED // max(len(matrices), 1))
     picked = [
@@ -26,10 +35,12 @@ def first_occurrences(matrices: Sequence[Array]) -> Array | None:
     n = len(fingerprint)
     if len(first) == n:
         return None
+    if resampled:
+        return first[inverse]
     # Counts and rounded values tie by chance when their grid has few cells for so many draws.
     cells = [_grid_cells(column) for column in picked]
-    if len(first) > 1 and np.log(cells).sum() < np.log(10 * n) and not _ties_in_gaps(picked[int(np.argmax(cells))]):
-        return None
+    if len(first) > 1 and np.log(cells).sum() < np.log(10 * n):
+        return first[inverse] if _is_lumpy(picked[int(np.argmax(cells))]) else None
     # Among values with many digits, a round one that recurs is a point mass, as at zero. So is an extreme
     # one, as at a cap, unless many others recur apart from their neighbours too.
     returns = np.bincount(inverse[np.append(True, np.diff(inverse) != 0)]) > 1
@@ -42,12 +53,24 @@ def first_occurrences(matrices: Sequence[Array]) -> Array | None:
     return None if np.array_equal(rows, np.arange(n)) else rows
 
 
-def _ties_in_gaps(column: Array) -> bool:
-    """Whether values mostly recur even where the grid around them is empty, which chance does not do."""
-    distinct, counts = np.unique(column, return_counts=True)
-    gaps = np.diff(distinct)
-    lone = counts[1:-1][np.minimum(gaps[1:], gaps[:-1]) > 1.5 * gaps.min(initial=np.inf)]
-    return len(lone) >= 10 and bool(np.mean(lone > 1) > 0.6)
+def _is_lumpy(column: Array) -> bool:
+    """Whether the counts on a grid may come from copies of a small pool, which make them rough.
+
+    If n rows are resampled from m, each count has 1 + n / m times the Poisson variance.
+    """
+    # A run of equal rows is autocorrelation, which is counted elsewhere.
+    column = column[np.append(True, np.diff(column) != 0)]
+    low, high = np.quantile(column, [0.001, 0.999], method="nearest")
+    step = np.diff(np.unique(column)).min(initial=np.inf)
+    counts = np.bincount(np.rint((column[(low <= column) & (column <= high)] - low) / step).astype(int))
+    if len(counts) < 3 * len(_DIFFERENCE):
+        # Too few cells to tell. Counts and categories tie by nature; fractions rounded so coarsely may be copies.
+        return len(counts) > 3 and bool(np.any(column != np.round(column)))
+    noise, poisson = np.convolve(counts, _DIFFERENCE, "valid") ** 2, np.convolve(counts, _DIFFERENCE**2, "valid")
+    # One point mass, as at zero, spoils the differences that span it.
+    kept = np.argsort(noise)[: -len(_DIFFERENCE)]
+    dispersion = noise[kept].sum() / max(poisson[kept].sum(), 1)
+    return bool(dispersion > max(_MOST_DISPERSION, 1 + len(column) / _LARGE_POOL))
 
 
 def _is_round(values: Array) -> Array:
