@@ -47,7 +47,7 @@ def test_every_shared_file_of_draws_is_read(shared):
         assert not draws.source.unusable and not any(name.endswith("__") for name in draws)
         assert draws.source.method == path.stem or path.stem not in methods
         assert (draws.source.log_ratios is not None) == (path.stem in methods - {"pathfinder"})
-        assert draws.source.approximate == (path.stem in methods)
+        assert draws.source.approximate == (path.stem in methods or "advi" in path.stem)
         assert draws.source.resampled == (path.stem == "pathfinder")
         assert (draws.source.diverging is not None) == ("sample" in path.stem or "nuts" in path.stem)
 

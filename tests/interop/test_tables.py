@@ -85,7 +85,7 @@ def test_one_column_of_decimal_commas_is_not_two_columns(read_text):
         ("a\tb\n1,234\t2\n5,678\t3\n", r"line 2: '1,234' may have a decimal mark or a thousands"),
         ("a;b\n1.234;2\n5.678;3\n", r"line 2: '1.234' may have"),
         (",mean,sd,r_hat\nmu,1.5,2.5,1.0\ntau,3.5,4.5,1.0\n", "summary"),
-        (".draw,.variable,.value\n1,mu,0.5\n1,tau,0.7\n", "long form"),
+        (".variable,.value\nmu,0.5\ntau,0.7\n", "long form"),
         ("chain,a\n1,0.5\n,0.7\n", "'chain' cannot be used"),
         (CLEAN.encode("utf-16"), "not UTF-8"),
         (gzip.compress(CLEAN.encode())[:-30], "Cannot read"),

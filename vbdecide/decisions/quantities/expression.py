@@ -64,7 +64,7 @@ _OPERATORS: dict[type, Callable[..., Array]] = {
     ast.NotEq: np.not_equal,
 }
 _TOKEN = re.compile(
-    r"""`(?P<quoted>[^`]+)`|'[^']*'|"[^"]*"|(?<![\w.])(?P<bare>[^\W\d][\w.]*)|(?P<power>\^)"""
+    r"""`(?P<quoted>[^`]+)`|'[^']*'|"[^"]*"|(?<![\w.])(?P<bare>[^\W\d][\w.]*(?::[^\W\d][\w.]*)*)|(?P<power>\^)"""
     r"""|(?<=[\w`])\[(?P<index>[^\[\]'"`]+)\]"""
 )
 _POSITION = re.compile(r"-?\d*(:-?\d*)*")
@@ -109,7 +109,7 @@ class Expression:
             return np.moveaxis(self._evaluate(self._root, view), -1, 0)
 
     def _mask(self, match: re.Match[str]) -> str:
-        # Masking lets a variable be called `lambda` or `log.sigma`, and leaves no Python keyword.
+        # Masking lets a variable be called `lambda`, `log.sigma` or `b_age:sex`, and leaves no Python keyword.
         if match["power"]:
             return "**"
         if match["index"]:

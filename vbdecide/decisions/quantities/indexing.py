@@ -1,11 +1,13 @@
 """Turn an index, as the source of the draws spells it, into positions."""
 
 import math
+from collections.abc import Container
 from dataclasses import dataclass
 
 import numpy as np
 
 from vbdecide.core.errors import InputError, unknown
+from vbdecide.core.names import split_name
 from vbdecide.core.types import Array
 from vbdecide.decisions.quantities.view import View
 
@@ -31,8 +33,21 @@ class Element:
         """Whether its meaning depends on where counting starts."""
         return any(not isinstance(i, str) and i != slice(None) for i in self.index)
 
+    def within(self, names: Container[str]) -> "Element":
+        """The same element as draws with these variables know it, where it is spelled as a file's column was."""
+        if self.name in names:
+            return self
+        # The brackets of R's (Intercept) are lost in parsing.
+        if f"({self.name})" in names:
+            return Element(f"({self.name})", self.index)
+        name, index = split_name(self.name)
+        element = Element(name, index + self.index)
+        return element if index and (name in names or str(element) in names) else self
+
     def locate(self, view: View) -> tuple[str, Array]:
         """The variable that holds it and its flat positions there."""
+        if (known := self.within(view)) is not self:
+            return known.locate(view)
         if self.index and self.name not in view and str(self) in view:
             return Element(str(self)).locate(view)
         shape = view.shape(self.name)

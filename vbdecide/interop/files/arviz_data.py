@@ -1,5 +1,6 @@
 """ArviZ data of either generation, in memory or in its files, and plain xarray datasets."""
 
+import os
 from collections.abc import Mapping
 from datetime import date
 from pathlib import Path
@@ -11,17 +12,30 @@ from vbdecide.core.errors import InputError
 from vbdecide.core.types import Array
 from vbdecide.interop.files.raw import NOT_LOADED, RawDraws, Request, check_size, listed
 
+EXPORTED_FLAGS = ("approximate", "independent", "resampled", "in_chain_order")
+_TOOLS = {"pymc": "pymc", "numpyro": "numpyro", "cmdstanpy": "stan", "cmdstan": "stan", "stan": "stan"}
+# The groups that pymc-extras adds. Laplace has the last as well.
+_APPROXIMATE_GROUPS = {"pathfinder": "pathfinder", "fit": "laplace", "optimizer_result": "dadvi"}
+
 
 def recognises(head: bytes) -> bool:
     """Whether a file is HDF5, as netCDF 4 is."""
     return head.startswith(b"\x89HDF\r\n\x1a\n")
 
 
+def is_zarr(path: Path) -> bool:
+    """Whether a path is the folder of a zarr store, of version 2 or 3."""
+    return any(os.path.isfile(path / marker) for marker in (".zgroup", "zarr.json"))
+
+
 def load(path: Path, request: Request) -> RawDraws:
     """Read the requested variables of the posterior group."""
     import xarray as xr
 
-    groups = xr.open_groups(path, engine="h5netcdf", phony_dims="access", decode_timedelta=False)
+    options: dict[str, Any] = {"engine": "h5netcdf", "phony_dims": "access"}
+    if path.is_dir():
+        options = {"engine": "zarr", "consolidated": False}
+    groups = xr.open_groups(path, decode_timedelta=False, **options)
     try:
         named = {key.strip("/"): group for key, group in groups.items() if key != "/"}
         return from_groups(named or groups_of(groups["/"]), str(path), request)
@@ -36,7 +50,7 @@ def from_groups(groups: Mapping[str, Any], name: str, request: Request) -> RawDr
         raise InputError(f"{name} has no posterior group (it has: {listed(groups) or 'none'}); pass posterior draws.")
     posterior = _with_chains(groups["posterior"], name)
     raw = RawDraws(name, chains=(posterior.sizes["draw"],) * posterior.sizes["chain"])
-    raw.in_chain_order = "draw" in groups["posterior"].dims or "draw" in groups["posterior"].coords
+    raw.in_chain_order = {"chain", "draw"} <= set(groups["posterior"].dims)
     names = [str(key) for key in posterior.data_vars if not str(key).endswith("__")]
     if internal := [str(key) for key in posterior.data_vars if str(key).endswith("__")]:
         raw.set_aside.append(f"The sampler's transformed variables were set aside: {listed(internal)}.")
@@ -57,8 +71,10 @@ def from_groups(groups: Mapping[str, Any], name: str, request: Request) -> RawDr
                 labels := [axis_labels(variable[dim].values) for dim in variable.dims if dim not in ("chain", "draw")]
             ):
                 raw.coords[key] = labels
-    if len(stats := groups.get("sample_stats", ())):
+    # Pathfinder's statistics describe its paths, and not its draws.
+    if (stats := groups.get("sample_stats")) and {"draw", "sample"} & set(stats.dims):
         _add_statistics(raw, _with_chains(stats, name), posterior)
+    _add_marks(raw, groups)
     _drop_padding(raw)
     return raw
 
@@ -119,15 +135,35 @@ def _add_statistics(raw: RawDraws, stats: Any, posterior: Any) -> None:
         raw.method = "nuts"
     elif stats.keys() & {"accept", "accepted", "acceptance_rate", "nstep_out"}:
         raw.method = "mcmc"
-    if not stats.keys() & {"diverging", "log_weight"}:
+    if not stats.keys() & {"diverging", "numerical_error", "log_weight", "lp", "logp"}:
         return
     # The posterior alone is often thinned or sliced.
     stats = stats.reindex({dim: posterior[dim] for dim in ("chain", "draw") if dim in stats.indexes})
-    if "diverging" in stats:
-        flags = _by_draw(stats["diverging"]) > 0
+    for key in stats.keys() & {"diverging", "numerical_error"}:
+        flags = _by_draw(stats[key]) > 0
         raw.diverging = np.asarray(flags.any(axis=tuple(range(1, flags.ndim))))
     if "log_weight" in stats:
         raw.log_weights = _by_draw(stats["log_weight"])
+    for key in stats.keys() & {"lp", "logp"}:
+        if set(stats[key].dims) == {"chain", "draw"} and stats[key].size == sum(raw.chains):
+            raw.log_density = _by_draw(stats[key]) if stats[key].dtype.kind == "f" else None
+
+
+def _add_marks(raw: RawDraws, groups: Mapping[str, Any]) -> None:
+    """What the groups and attributes say about the method, where ``to_arviz``, PyMC or pymc-extras wrote them."""
+    attributes = groups["posterior"].attrs
+    library = str(attributes.get("inference_library"))
+    raw.tool = _TOOLS.get(library)
+    if marked := [method for group, method in _APPROXIMATE_GROUPS.items() if group in groups]:
+        raw.method, raw.approximate = marked[0], True
+    elif library == "pymc" and len(raw.chains) == 1:
+        # PyMC's samplers record statistics and their time. Draws from its variational fits have neither.
+        if not groups.get("sample_stats") and "sampling_time" not in attributes:
+            raw.method, raw.approximate, raw.independent = "variational", True, True
+    elif library == "vbdecide":
+        raw.method = attributes.get("method", raw.method)
+        for flag in EXPORTED_FLAGS:
+            setattr(raw, flag, bool(attributes.get(flag)))
 
 
 def _drop_padding(raw: RawDraws) -> None:
@@ -142,5 +178,6 @@ def _drop_padding(raw: RawDraws) -> None:
     raw.variables = {key: values[kept] for key, values in raw.variables.items()}
     raw.diverging = None if raw.diverging is None else raw.diverging[kept]
     raw.log_weights = None if raw.log_weights is None else raw.log_weights[kept]
+    raw.log_density = None if raw.log_density is None else raw.log_density[kept]
     raw.chains = tuple(length for length in (~padding).sum(axis=1).tolist() if length)
     raw.set_aside.append(f"{padding.sum()} empty rows pad the shorter chains.")

@@ -1,7 +1,6 @@
 """Column names such as ``theta[1]`` and ``Sigma.2.1``, gathered into arrays."""
 
 import math
-import re
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -10,16 +9,11 @@ from operator import ge
 import numpy as np
 
 from vbdecide.core.errors import InputError
+from vbdecide.core.names import Index, element_name, split_name
 from vbdecide.core.types import Array
 from vbdecide.interop.files.raw import check_size
 
-Index = tuple[int | str, ...]
-
 MOST_LOADED_WHOLE = 32
-_BRACKETS = re.compile(r"([^\[\]]+)\[([^\[\]]+)\]")
-# R turns theta[1] into theta.1. when it reads a table.
-_DOTS = re.compile(r"(.+?)((?:\.[0-9]{1,9}){1,32})\.?")
-_INTEGER = re.compile(r"[0-9]{1,9}")
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,51 +24,51 @@ class Variable:
     labels: tuple[tuple[int | str, ...] | None, ...] = ()
 
 
-def element_name(name: str, index: Index) -> str:
-    """An element, spelled with brackets."""
-    return f"{name}[{','.join(map(str, index))}]" if index else name
-
-
-def split_name(column: str) -> tuple[str, Index]:
-    """The variable and the index that a column's name holds."""
-    if match := _BRACKETS.fullmatch(column):
-        parts = [part.strip() for part in match[2].split(",")]
-        return match[1].strip(), tuple(int(part) if _INTEGER.fullmatch(part) else part for part in parts)
-    if match := _DOTS.fullmatch(column):
-        return match[1], tuple(map(int, match[2][1:].split(".")))
-    return column, ()
-
-
 def group_columns(
     names: Sequence[str], chosen: Sequence[int], origin: str, base: int | None
 ) -> tuple[dict[str, Variable], int]:
-    """The variables that the ``chosen`` columns make up, and whether their indices count from 0 or 1.
+    """The variables that the ``chosen`` columns make up, and whether their indices count from 0 or 1."""
+    split = [split_name(names[at]) for at in chosen]
+    # A dot is part of a plain name beside names with brackets, beside that name itself, and in a lone dose0.5.
+    bracketed = any(names[at].endswith("]") for at in chosen)
+    plain = {name for name, index in split if not index}
+    numbered = {(name, index[0]) for name, index in split if index and name[-1].isdigit()}
+    for i, (at, (name, index)) in enumerate(zip(chosen, split, strict=True)):
+        if index and not names[at].endswith("]"):
+            decimal = name[-1].isdigit() and base is None and not {(name, 1), (name, 2)} <= numbered
+            if bracketed or decimal or name in plain:
+                split[i] = names[at], ()
+    return group_elements(split, chosen, origin, base)
+
+
+def group_elements(
+    elements: Sequence[tuple[str, Index]], columns: Sequence[int], origin: str, base: int | None
+) -> tuple[dict[str, Variable], int]:
+    """As :func:`group_columns`, given each column's variable and index.
 
     Columns that do not fill a whole array stay scalars, named as elements, so that none is renumbered.
     """
-    split = [split_name(names[column]) for column in chosen]
-    if repeated := [key for key, count in Counter(split).items() if count > 1]:
+    if repeated := [key for key, count in Counter(elements).items() if count > 1]:
         raise InputError(f"{origin}: column {element_name(*repeated[0])!r} appears twice; remove or rename one.")
     groups: dict[str, dict[Index, int]] = {}
-    for column, (name, index) in zip(chosen, split, strict=True):
+    for column, (name, index) in zip(columns, elements, strict=True):
         groups.setdefault(name, {})[index] = column
     if base is None:
-        base = min(1, min((entry for _, index in split for entry in index if isinstance(entry, int)), default=0))
+        base = min(1, min((entry for _, index in elements for entry in index if isinstance(entry, int)), default=0))
     variables = {}
-    for name, elements in groups.items():
-        check_size(origin, 0, max(map(len, elements)))
-        if whole := _whole_array(elements, base):
+    for name, own in groups.items():
+        check_size(origin, 0, max(map(len, own)))
+        if whole := _whole_array(own, base):
             variables[name] = whole
         else:
-            variables |= {
-                names[at] if () in elements else element_name(name, index): Variable(np.array(at))
-                for index, at in elements.items()
-            }
+            variables |= {element_name(name, index): Variable(np.array(at)) for index, at in own.items()}
     return variables, base
 
 
 def renumbered(variables: dict[str, Variable], shift: int) -> dict[str, Variable]:
     """Lone elements carry their index in their name, which must follow a change of base."""
+    if not shift:
+        return variables
     renamed = {}
     for key, variable in variables.items():
         name, index = split_name(key) if key.endswith("]") else (key, ())
@@ -100,10 +94,12 @@ def _whole_array(elements: dict[Index, int], base: int) -> Variable | None:
     if len(set(map(len, elements))) > 1:
         return None
     axes: list[Sequence[int | str]] = []
+    # Beside a label, as in brms's r_subject[308,Intercept], numbers that do not count are labels too.
+    labelled = any(isinstance(entry, str) for entry in next(iter(elements)))
     for entries in zip(*elements, strict=True):
         distinct = tuple(dict.fromkeys(entries))
         counted = range(base, base + len(distinct))
-        if all(isinstance(entry, int) for entry in distinct) and set(distinct) != set(counted):
+        if not labelled and all(isinstance(entry, int) for entry in distinct) and set(distinct) != set(counted):
             return None
         axes.append(counted if set(distinct) == set(counted) else distinct)
     shape = tuple(map(len, axes))

@@ -15,9 +15,11 @@ from vbdecide.core.errors import InputError
 from vbdecide.core.types import Array
 from vbdecide.interop.files import stan_csv
 from vbdecide.interop.files.compression import open_bytes
-from vbdecide.interop.files.dialect import Dialect, find_dialect, number, split
-from vbdecide.interop.files.header import Cells, Header
 from vbdecide.interop.files.raw import RawDraws, Request, check_size
+from vbdecide.interop.files.tables.cells import Cells
+from vbdecide.interop.files.tables.dialect import Dialect, find_dialect, number, split
+from vbdecide.interop.files.tables.header import Header
+from vbdecide.interop.files.tables.rows import assemble
 
 LONGEST_LINE = 100_000_000
 # Rows are parsed a batch at a time, so that only the needed columns are ever held whole.
@@ -38,7 +40,7 @@ def load(path: Path, request: Request) -> RawDraws:
             return _read(_Lines(stream, str(path)), request)
     except UnicodeDecodeError:
         raise InputError(
-            f"{path} is not UTF-8 text, netCDF or .npz; save it as one of those (in a spreadsheet: CSV UTF-8)."
+            f"{path} is not UTF-8 text or a known binary format; save it as CSV (in a spreadsheet: CSV UTF-8)."
         ) from None
     except csv.Error as error:
         raise InputError(f"{path} is not a table ({error}); check its quotes.") from None
@@ -105,7 +107,7 @@ def _read(source: _Lines, request: Request) -> RawDraws:
     if not (rest := head[dialect.start :]):
         raise InputError(f"{source.name} holds no draws; check that the fit finished.")
     stan = any("stan_version" in text for _, text in source.comments)
-    header = Header(dialect.names, request, source.name, dialect.header_line, stan=stan)
+    header = Header(dialect.names, request, source.name, dialect.header_line, model=stan, base=1 if stan else None)
     first = np.array([at for at, _ in rest]), [line for _, line in rest]
     # The parser pays for each column of each batch, so a wide table gets larger batches.
     size = int(np.clip(2000 * len(header.needed), BATCH_CHARACTERS, LONGEST_LINE))
@@ -119,7 +121,7 @@ def _read(source: _Lines, request: Request) -> RawDraws:
     if has_totals := _ends_with_totals(cells, header):
         cells = cells.rows(slice(-1))
     _check_rows_are_draws(cells, line_numbers, header)
-    raw = header.assemble(cells, comments, _problems(cells, line_numbers, header, dialect.mark))
+    raw = assemble(header, cells, comments, _problems(cells, line_numbers, header, dialect.mark))
     if dialect.titles:
         raw.set_aside.append(f"{dialect.titles} line(s) above the header were taken as a title.")
     if dialect.has_units:
@@ -174,12 +176,12 @@ def _parse_batch(text: bytes, dialect: Dialect, header: Header) -> Cells:
         ).to_batches()[0]
 
     try:
-        return Cells(np.asarray(table(pa.float64()).to_tensor()))
+        return Cells(header.needed, np.asarray(table(pa.float64()).to_tensor()))
     except pa.ArrowInvalid:
         # Some cell is a word, is empty, or spells its number as a spreadsheet does.
         columns = [_read_column(column, dialect.mark) for column in table(pa.string()).columns]
     words = {at: own for at, (_, own) in zip(header.needed.tolist(), columns, strict=True) if own is not None}
-    return Cells(np.column_stack([values for values, _ in columns]), words)
+    return Cells(header.needed, np.column_stack([values for values, _ in columns]), words)
 
 
 def _read_column(column: Any, mark: str) -> tuple[Array, Array | None]:
@@ -212,7 +214,7 @@ def _check_rows_are_draws(cells: Cells, line_numbers: Array, header: Header) -> 
     for at in sorted(cells.words.keys() & header.leading):
         rows = np.flatnonzero(cells.words[at].astype(bool))
         distinct, first, counts = np.unique(cells.words[at][rows].astype(str), return_index=True, return_counts=True)
-        among_numbers = 2 * len(rows) < len(cells.values)
+        among_numbers = 2 * len(rows) < len(cells)
         odd = [
             row
             for word, row, count in zip(distinct, rows[first], counts, strict=True)

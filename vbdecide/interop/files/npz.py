@@ -7,11 +7,8 @@ from typing import Any
 import numpy as np
 
 from vbdecide.core.errors import InputError
-from vbdecide.interop.files.arrays import from_mapping
+from vbdecide.interop.files.arrays import from_arrays
 from vbdecide.interop.files.raw import NOT_LOADED, RawDraws, Request, check_size
-
-# No fit has so few draws of variables that are all so long.
-_MOST_CHAINS, _FEWEST_DRAWS = 16, 100
 
 
 def recognises(head: bytes) -> bool:
@@ -20,17 +17,9 @@ def recognises(head: bytes) -> bool:
 
 
 def load(path: Path, request: Request) -> RawDraws:
-    """Read arrays of shape (draw, ...), or (chain, draw, ...) if all are."""
+    """Read the requested arrays."""
     arrays, unusable = _arrays(path, request)
-    shapes = {array.shape[:2] for array in arrays.values() if array.ndim}
-    leading = shapes.pop() if len(shapes) == 1 else (0, 0)
-    by_chain = len(leading) == 2 and leading[0] <= _MOST_CHAINS and leading[1] >= _FEWEST_DRAWS
-    if by_chain:
-        arrays = {key: a.reshape(-1, *a.shape[2:]) if a.ndim else a for key, a in arrays.items()}
-    raw = from_mapping(arrays, str(path), request)
-    if by_chain:
-        raw.chains, raw.in_chain_order = (leading[1],) * leading[0], True
-        raw.set_aside.append(f"The first two axes were taken as {leading[0]} chain(s) of {leading[1]} draws.")
+    raw = from_arrays(arrays, str(path), request)
     raw.unusable |= unusable
     return raw
 

@@ -1,5 +1,6 @@
 """What every reader gives: draws as found, before chains are joined and unusable variables are set aside."""
 
+import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -12,6 +13,7 @@ from vbdecide.core.types import Array
 
 MOST_VALUES = 500_000_000
 MOST_AXES = 16
+READ_AS_WEIGHTS = "it was read as log importance weights; if the model has such a variable, rename its column."
 NOT_LOADED = "it was not loaded from this large file; add it to variables=."
 
 
@@ -39,6 +41,7 @@ class RawDraws:
     """The draws of one file or object. The fields are those of ``Draws`` and ``Source``.
 
     ``origin`` says where the names of the variables stand, and ``layout`` lists them, to compare chains.
+    ``n_rows`` counts a table's rows, draws or not. ``fitted_params`` is the file from which Stan generated these.
     """
 
     name: str
@@ -60,6 +63,8 @@ class RawDraws:
     diverging: Array | None = None
     origin: str | None = None
     layout: Sequence[str] = ()
+    n_rows: int = 0
+    fitted_params: str | None = None
 
 
 def listed(names: Iterable[Any], most: int = 8) -> str:
@@ -85,7 +90,7 @@ def join(parts: Sequence[RawDraws]) -> RawDraws:
             raise InputError(f"{part.name} holds no draws; check that the fit finished.")
         unusable = _not_finite(part) | part.unusable | unusable
     methods = dict.fromkeys(part.method for part in parts if part.method)
-    if len(parts) > 1 and (len(methods) > 1 or any(part.independent and part.method for part in parts)):
+    if len(parts) > 1 and (len(methods) > 1 or any(part.approximate and not part.resampled for part in parts)):
         raise InputError(
             f"{listed(part.name for part in parts)} are separate fits ({listed(methods)}), not the chains of one; "
             "read each by itself, or judge them side by side with compare."
@@ -114,7 +119,7 @@ def join(parts: Sequence[RawDraws]) -> RawDraws:
 def to_draws(parts: Sequence[RawDraws], request: Request) -> Draws:
     """The ``Draws`` that the parts make together."""
     raw = join(parts)
-    if broken := [key for key, reason in raw.unusable.items() if reason != NOT_LOADED]:
+    if broken := [key for key, reason in raw.unusable.items() if reason not in (NOT_LOADED, READ_AS_WEIGHTS)]:
         raw.set_aside.append(f"Variables that cannot be used were set aside: {listed(broken)}.")
     if skipped := [key for key, reason in raw.unusable.items() if reason == NOT_LOADED]:
         raw.set_aside.append(f"Not loaded, as not needed: {listed(skipped)}.")
@@ -124,6 +129,7 @@ def to_draws(parts: Sequence[RawDraws], request: Request) -> Draws:
         raise InputError(f"{raw.name} holds no variables; pass the draws of at least one.")
     if sum(raw.chains) == 1:
         raise InputError(f"{raw.name} holds a single point, not draws; pass a fit that has many draws.")
+    _check_not_transposed(raw)
     source = Source(
         name=raw.name,
         method=raw.method,
@@ -141,7 +147,19 @@ def to_draws(parts: Sequence[RawDraws], request: Request) -> Draws:
     base = raw.index_base if request.index_base is None else request.index_base
     return Draws(
         raw.variables, chains=raw.chains, log_weights=raw.log_weights, coords=raw.coords, index_base=base, source=source
-    )
+    ).with_walkers_apart()
+
+
+def _check_not_transposed(raw: RawDraws) -> None:
+    """Refuse a handful of draws of one very long vector, or of very many numbers, unless a tool wrote them so."""
+    n, shapes = sum(raw.chains), [values.shape[1:] for values in raw.variables.values()]
+    width = sum(math.prod(shape) for shape in shapes)
+    flat = not any(shapes) or shapes == [(width,)]
+    if flat and n < 100 and width >= max(100, 10 * n) and not (raw.in_chain_order or raw.method):
+        raise InputError(
+            f"{raw.name} has {n} rows of {width:,} numbers, so it looks transposed; put one draw in each row. "
+            f"If the rows are chains, pass vb.Draws(array.ravel(), chains={n}); if they are draws, vb.Draws(array)."
+        )
 
 
 def _join(arrays: Sequence[Any]) -> Any:

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -11,11 +12,12 @@ from vbdecide.core.types import Array
 from vbdecide.interop.files.raw import RawDraws
 
 _SETTING = re.compile(r"#\s*(\w+)\s*=\s*([\w.+-]*)")
+_FITTED_PARAMS = re.compile(r"#\s*fitted_params\s*=\s*(.*\S)")
 _HEADER = re.compile(r"(?:lp|lp_approx|log_p)__,[\w.:,]*[\w.]")
 _TRUE = ("true", "1")
 _MARKS = {"lp_approx__": "pathfinder", "log_q__": "laplace", "treedepth__": "nuts", "accept_stat__": "mcmc"}
 # The sampler columns that the functions below look at.
-TELLING_COLUMNS = {"lp__", "log_p__", "log_g__", "converged__", *_MARKS}
+TELLING_COLUMNS = {"lp__", "log_p__", "log_g__", "converged__", "stepsize__", *_MARKS}
 
 
 def is_header(line: str) -> bool:
@@ -60,11 +62,12 @@ def first_draw(raw: RawDraws, n: int, stats: Mapping[str, Array], comments: Sequ
             "run the laplace, variational or pathfinder method to get draws."
         )
     raw.method = _method(config, stats)
-    raw.tool = "stan" if raw.method else None
+    raw.tool = "stan" if raw.method or "stan_version_major" in config else None
     raw.independent = raw.method in ("meanfield", "fullrank", "advi", "laplace")
     raw.approximate = raw.independent or raw.method == "pathfinder"
     raw.resampled = raw.method == "pathfinder" and config.get("psis_resample", "true") in _TRUE
-    raw.in_chain_order = "method" in config
+    raw.in_chain_order, raw.n_rows = "method" in config or "stepsize__" in stats, n
+    raw.fitted_params = next((match[1] for _, text in comments if (match := _FITTED_PARAMS.match(text))), None)
     if (promised := promised_rows(config)) and n < promised:
         raw.set_aside.append(f"{raw.name} has {n} of the {promised} rows that its settings promise.")
     if raw.method in ("meanfield", "fullrank", "advi"):
@@ -73,11 +76,7 @@ def first_draw(raw: RawDraws, n: int, stats: Mapping[str, Array], comments: Sequ
         if n and (n == promised or not np.any(np.nan_to_num(densities, posinf=0, neginf=0))):
             raw.set_aside.append("The first row is ADVI's summary, not a draw.")
             return 1
-    warm_up = _warm_up_rows(config)
-    already_removed = n == _thinned(config, "num_samples") and any(
-        row == 0 and "Adaptation terminated" in text for row, text in comments
-    )
-    if not warm_up or already_removed:
+    if not (warm_up := _leading_warm_up(n, config, stats, comments)):
         return 0
     if n <= warm_up:
         raise InputError(f"{raw.name} ends within its {warm_up} warm-up rows; let the run finish.")
@@ -85,20 +84,59 @@ def first_draw(raw: RawDraws, n: int, stats: Mapping[str, Array], comments: Sequ
     return warm_up
 
 
-def log_ratios(stats: Mapping[str, Array], comments: Sequence[tuple[int, str]]) -> Array | None:
-    """Log posterior minus log approximation, where the rows are plain draws of that approximation."""
+def _leading_warm_up(
+    n: int, config: Mapping[str, str], stats: Mapping[str, Array], comments: Sequence[tuple[int, str]]
+) -> int:
+    """The sampler's own markers come before its settings, which interfaces and editors can leave wrong."""
+    ended = next((row for row, text in comments if "Adaptation terminated" in text), n)
+    if 0 < ended < n:
+        return ended
+    if "stepsize__" in stats and config.get("engaged", "true") in _TRUE and not _is_jittered(stats["stepsize__"]):
+        return 0  # See adapting().
+    promised = _warm_up_rows(config)
+    return 0 if ended == 0 and n != promised + _thinned(config, "num_samples") else promised
+
+
+def adapting(step_sizes: Array) -> Array:
+    """Which rows, in chain order, are warm-up: only after it does a row share its step size with a neighbour."""
+    if _is_jittered(step_sizes):
+        return np.zeros(len(step_sizes), dtype=bool)
+    same = np.diff(step_sizes) == 0
+    return ~(np.append(same, False) | np.append(False, same))
+
+
+def _is_jittered(step_sizes: Array) -> bool:
+    """Whether the step size has not settled by the end, so that it tells nothing."""
+    return len(step_sizes) < 3 or bool(np.ptp(step_sizes[-3:]) != 0)
+
+
+def add_densities(raw: RawDraws, stats: Mapping[str, Array], comments: Sequence[tuple[int, str]]) -> None:
+    """Record the log posterior, and its ratio to the approximation where the rows are plain draws of that."""
     config = settings(comments)
-    pairs = [("log_p__", "log_g__")]
+    # ADVI fills lp__ with zeros.
+    recorded = [stats[key] for key in ("log_p__", "lp__") if key in stats and stats[key].any()]
+    raw.log_density = recorded[0] if recorded else None
+    proposals = {"log_g__": True, "log_q__": config.get("jacobian") in _TRUE, "lp_approx__": not raw.resampled}
     # Without the Jacobian, Laplace's two densities are on different scales.
-    if config.get("jacobian") in _TRUE:
-        pairs.append(("log_p__", "log_q__"))
-    if config.get("psis_resample", "true") not in _TRUE:
-        pairs.append(("lp__", "lp_approx__"))
-    for target, proposal in pairs:
-        if target in stats and proposal in stats and stats[target].any():
-            ratios = stats[target] - stats[proposal]
-            return ratios if np.isfinite(ratios.max()) else None
-    return None
+    for column in [column for column, valid in proposals.items() if valid and column in stats and recorded]:
+        ratios = recorded[0] - stats[column]
+        raw.log_ratios = ratios if np.isfinite(ratios.max()) else None
+
+
+def with_generated(fit: RawDraws, generated: RawDraws) -> RawDraws:
+    """A fit with the quantities that Stan generated from its file: a row for each of its rows, draw or not."""
+    if sum(generated.chains) != fit.n_rows:
+        raise InputError(
+            f"{generated.name} does not have a row for each row of {fit.name}; generate the quantities again."
+        )
+    first = fit.n_rows - sum(fit.chains)
+    return replace(
+        fit,
+        name=generated.name,
+        variables=fit.variables | {key: values[first:] for key, values in generated.variables.items()},
+        unusable={key: why for key, why in fit.unusable.items() if key not in generated.variables} | generated.unusable,
+        layout=[*fit.layout, *generated.layout],
+    )
 
 
 def _method(config: Mapping[str, str], stats: Mapping[str, Array]) -> str | None:
