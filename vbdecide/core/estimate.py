@@ -1,5 +1,6 @@
 """A number with its 95% interval."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, replace
 from typing import Any, Literal, Self
@@ -63,6 +64,11 @@ class Estimate:
             high=self.high * factor,
             threshold=threshold,
         )
+
+    def clipped(self, low: float, high: float = math.inf) -> Self:
+        """The estimate of a number that is known to lie from ``low`` to ``high``."""
+        value, lower, upper = (min(max(end, low), high) for end in (self.value, self.low, self.high))
+        return replace(self, value=value, low=lower, high=upper)
 
     def within(self, limit: "Estimate") -> bool:
         """Whether the whole interval is at or below the whole of ``limit``'s."""

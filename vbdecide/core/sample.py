@@ -97,6 +97,11 @@ class Sample:
         return len(self.block_weights)
 
     @cached_property
+    def degrees_of_freedom(self) -> float:
+        """Those of a variance from sums over blocks."""
+        return max(kish_size(self.block_weights) - 1, 1.0)
+
+    @cached_property
     def _summer(self) -> sparse.csr_array:
         return sparse.csr_array((self.weights, (self.blocks, np.arange(len(self.blocks)))))
 
@@ -115,10 +120,9 @@ class Sample:
 
     def critical_value(self, alpha: float = 0.05) -> float:
         """The two-sided Student t multiplier for this many blocks."""
-        freedom = max(kish_size(self.block_weights) - 1, 1.0)
-        return float(special.stdtrit(freedom, 1 - alpha / 2))
+        return float(special.stdtrit(self.degrees_of_freedom, 1 - alpha / 2))
 
-    def margin(self, residuals: Array, critical: float, unseen: Array | float = 0.0) -> Array:
+    def margin(self, residuals: Array, critical: Array | float, unseen: Array | float = 0.0) -> Array:
         """How far above each mean its upper limit lies; negate the :meth:`residuals` for the lower limit.
 
         The Cornish-Fisher term (Johnson 1978) widens the side on which a skewed mean tends to be missed. ``unseen``
@@ -134,16 +138,20 @@ class Sample:
         widened = critical + np.maximum(skewness, 0) * (2 * critical**2 + 1) / 6
         return np.asarray(np.hypot(largest * spread * widened, unseen))
 
-    def margins(self, sums: Array, alpha: float = 0.05, unseen: float = 0.0) -> tuple[float, float]:
-        """The distances from one mean down and up to its limits, from its :meth:`block_sums`."""
+    def margins(self, sums: Array, alpha: float = 0.05, unseen: float = 0.0) -> tuple[Array, Array]:
+        """The distances from each mean down and up to its limits, from its :meth:`block_sums`."""
         residuals, critical = self.residuals(sums), self.critical_value(alpha)
-        return float(self.margin(-residuals, critical)), float(self.margin(residuals, critical, unseen))
+        return self.margin(-residuals, critical), self.margin(residuals, critical, unseen)
+
+    def limits(self, values: Array, alpha: float = 0.05, unseen: float = 0.0) -> Array:
+        """The weighted mean of each column of per-draw ``values``, its lower limit and its upper limit."""
+        mean = self.weights @ values
+        below, above = self.margins(self.block_sums(values - mean), alpha, unseen)
+        return np.array([mean, mean - below, mean + above])
 
     def estimate(self, values: Array, alpha: float = 0.05, unseen: float = 0.0) -> Estimate:
-        """The weighted mean of per-draw ``values``, shape (n,), with limits that allow for skew and ``unseen``."""
-        mean = float(self.weights @ values)
-        below, above = self.margins(self.block_sums(values - mean), alpha, unseen)
-        return Estimate(mean, mean - below, mean + above)
+        """:meth:`limits` for values of shape (n,)."""
+        return Estimate(*self.limits(values, alpha, unseen))
 
     @cached_property
     def mean(self) -> Array:

@@ -53,22 +53,27 @@ class Verdicts:
         The verdict on the total regret alone, leaving out single units and constraints.
     units, constraints
         For each unit, its verdict and its constraints.
+    close_calls
+        The positions of the undetermined units that are known to be near their tolerance, and so hold nothing up.
     worst_unit
         The position of the unit that is served worst.
     open
-        The findings whose intervals settle nothing, easiest to settle first.
+        The findings whose intervals settle nothing, easiest to settle first, without the close calls.
     """
 
     overall: Verdict
     regret: Verdict
     units: list[Verdict]
     constraints: list[tuple[Violation, ...]]
+    close_calls: tuple[int, ...]
     worst_unit: int
     open: list[Finding]
 
 
 def decide(findings: Findings, *, reference_failed: bool = False, harm_only: bool = False) -> Verdicts:
-    """The verdicts that the findings support: affected if the total or any unit is, and safe only if all are.
+    """The verdicts that the findings support.
+
+    The whole is affected if the total or any unit is. It is safe if the total and all units but close calls are.
 
     Parameters
     ----------
@@ -82,12 +87,14 @@ def decide(findings: Findings, *, reference_failed: bool = False, harm_only: boo
         return "undetermined" if reference_failed or (harm_only and verdict == "safe") else verdict
 
     units, total = findings.units, findings.total
-    distinct = units if len(units) == 1 else [*units, total]
+    close_calls = set(findings.close_calls)
+    distinct = units if len(units) == 1 else [*(u for at, u in enumerate(units) if at not in close_calls), total]
     return Verdicts(
         overall=supported(_worst(map(_of_finding, distinct))),
         regret=supported(_compare(total.regret, total.tolerance)),
         units=[supported(_of_finding(unit)) for unit in units],
         constraints=[_violations(unit) for unit in units],
+        close_calls=() if reference_failed or harm_only else findings.close_calls,
         worst_unit=max(range(len(units)), key=lambda at: _harm(units[at])),
         open=sorted((finding for finding in distinct if finding.is_open), key=lambda finding: finding.growth),
     )

@@ -1,10 +1,12 @@
 """A decision laid over one set of draws."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 
+from vbdecide.core.batches import batches
 from vbdecide.core.draws import Draws
 from vbdecide.core.sample import Sample
 from vbdecide.core.types import Array
@@ -16,6 +18,8 @@ from vbdecide.decisions.quantities.view import Columns, View, column_values
 
 _FEWEST_REPEATS = 8
 _PILOT = 64
+# Units are worked on in batches of about this many numbers, which stay in the processor's cache.
+_BATCH = 2**17
 
 
 @dataclass(frozen=True)
@@ -94,9 +98,19 @@ class DecisionDraws:
         """The action that these draws pick for each unit."""
         actions = [problem.solve() for problem in self.problems]
         for problem, action in zip(self.problems, actions, strict=True):
-            problem.require_rowwise(action)
             problem.require_slope(action)
+        # All units share the loss, so a few of them show whether it treats each draw by itself.
+        for at in range(0, len(actions), 1 + len(actions) // 16):
+            self.problems[at].require_rowwise(actions[at])
         return actions
+
+    def batches(self) -> Iterable[slice]:
+        """The units, a few at a time."""
+        return batches(len(self.problems), max(1, _BATCH // len(self.sample.values)))
+
+    def cdf(self, units: slice, points: Array) -> Array:
+        """For each row and each of these units, the probability that the quantity is at most the unit's point."""
+        return np.asarray(self.sample.values.reshape(len(self.sample.values), -1)[:, units] <= points, dtype=float)
 
     def scores(self, actions: list[Any]) -> Array:
         """For each row, a score whose weighted mean is the total risk of one action for each unit."""

@@ -9,7 +9,7 @@ from vbdecide.core.errors import FitError
 from vbdecide.core.estimate import Estimate
 from vbdecide.core.sample import Sample
 from vbdecide.core.types import Array
-from vbdecide.core.weighted import representative_rows
+from vbdecide.core.weighted import representative_rows, weighted_quantile
 from vbdecide.decisions.problem import DecisionProblem
 from vbdecide.decisions.quantities.view import View
 from vbdecide.regret.decision_draws import DecisionDraws
@@ -19,10 +19,10 @@ _DRAWS_SOLVED_SINGLY = 200
 _KNOWN_PARAMETER_DRAWS = 128
 
 
-def unit_evpis(reference: DecisionDraws, best: list[Any], alpha: float) -> list[Estimate]:
-    """EVPI for each unit, given its ``best`` action."""
+def unit_evpis(reference: DecisionDraws, best: dict[int, Any]) -> dict[int, Estimate]:
+    """EVPI for the units whose ``best`` action is given, by position."""
     if (simulation := reference.simulation) is None:
-        return [evpi(p, reference.sample, action, alpha) for p, action in zip(reference.problems, best, strict=True)]
+        return {at: evpi(reference.problems[at], reference.sample, action) for at, action in best.items()}
     # Simulate many outcomes for a few draws that span the posterior.
     decision, draws, groups = reference.decision, reference.draws, _KNOWN_PARAMETER_DRAWS
     pool = representative_rows(np.arange(draws.n_draws), draws.weights, 16 * groups)
@@ -34,10 +34,10 @@ def unit_evpis(reference: DecisionDraws, best: list[Any], alpha: float) -> list[
         decision.problems(decision.simulate(View(draws, rows=rows), repeats, simulation.seed + i, shared=True), weights)
         for i in (1, 2)
     ]
-    return [predictive_evpi(pair, groups, alpha) for pair in zip(*sets, strict=True)]
+    return {at: predictive_evpi([problems[at] for problems in sets], groups) for at in best}
 
 
-def evpi(problem: DecisionProblem, sample: Sample, best: Any, alpha: float) -> Estimate:
+def evpi(problem: DecisionProblem, sample: Sample, best: Any) -> Estimate:
     """The least risk minus the risk when each draw gets its own best action.
 
     The upper limit is infinite where the value may not exist.
@@ -45,20 +45,20 @@ def evpi(problem: DecisionProblem, sample: Sample, best: Any, alpha: float) -> E
     scores = problem.risk.scores(problem.losses(best), problem.weights)
     try:
         if (least := problem.least_losses(best)) is None:
-            gains, found = _from_single_searches(problem, sample, best, scores, alpha)
+            gains, found = _from_single_searches(problem, sample, best, scores)
         else:
             gains = scores - problem.risk.scores(least, problem.weights)
-            found = sample.estimate(gains, alpha)
+            found = sample.estimate(gains)
     except FitError:
         return Estimate(np.inf, 0.0, np.inf, note="A draw that is known leaves no best action.")
     if check_tails(problem, sample, lambda values: losses_beyond(problem, best, values), gains).heavy:
-        return Estimate(found.value, 0.0, np.inf, note="It rests on a few extreme draws and may be infinite.")
-    return Estimate(max(found.value, 0.0), max(found.low, 0.0), max(found.high, 0.0))
+        # Cutting off the largest gains can only lower their mean, and leaves one that can be estimated.
+        low = sample.estimate(np.minimum(gains, weighted_quantile(gains, sample.weights, 0.99))).low
+        found = Estimate(found.value, low, np.inf, note="It rests on a few extreme draws and may be infinite.")
+    return found.clipped(0)
 
 
-def _from_single_searches(
-    problem: DecisionProblem, sample: Sample, best: Any, scores: Array, alpha: float
-) -> tuple[Array, Estimate]:
+def _from_single_searches(problem: DecisionProblem, sample: Sample, best: Any, scores: Array) -> tuple[Array, Estimate]:
     """Solve a few draws, and carry their gain to all by regression on ``scores``, the known half of it."""
     rows = representative_rows(np.argsort(scores), sample.weights, _DRAWS_SOLVED_SINGLY)
     few = problem.on(problem.quantity[rows])
@@ -66,11 +66,11 @@ def _from_single_searches(
     gains, centred = scores[rows] - few.risk.scores(least, few.weights), scores[rows] - scores[rows].mean()
     slope = float(centred @ gains / (centred @ centred)) if centred.any() else 0.0
     explained, rest = slope * (scores - scores[rows].mean()), gains - slope * centred
-    parts = sample.estimate(explained, alpha), Sample.of(rest).estimate(rest, alpha)
+    parts = sample.estimate(explained), Sample.of(rest).estimate(rest)
     return explained + rest.mean(), Estimate.total(parts)
 
 
-def predictive_evpi(simulations: Sequence[DecisionProblem], groups: int, alpha: float) -> Estimate:
+def predictive_evpi(simulations: Sequence[DecisionProblem], groups: int) -> Estimate:
     """The value of knowing the parameters, not the outcome.
 
     ``simulations`` are two independent sets of outcomes for the same ``groups`` parameter draws, in
@@ -92,9 +92,9 @@ def predictive_evpi(simulations: Sequence[DecisionProblem], groups: int, alpha: 
         gains.append(gain.reshape(groups, -1).mean(axis=1))
     both = (gains[0] + gains[1]) / 2
     # Neighbouring draws are alike, so their differences give the error of a stratified sample.
-    error = Sample.of(both).critical_value(alpha) * np.sqrt(np.sum(np.diff(both) ** 2) / 2) / groups
+    error = Sample.of(both).critical_value() * np.sqrt(np.sum(np.diff(both) ** 2) / 2) / groups
     value, reach = both.mean(), error + abs(gains[0].mean() - gains[1].mean()) / 4 + 0.1 * abs(both.mean())
-    return Estimate(max(value, 0.0), max(value - reach, 0.0), max(value + reach, 0.0))
+    return Estimate(value, value - reach, value + reach).clipped(0)
 
 
 def _solve_or_keep(problem: DecisionProblem, best: Any) -> Any:

@@ -9,15 +9,23 @@ import numpy as np
 from vbdecide.core.errors import FitError
 from vbdecide.core.estimate import Estimate
 from vbdecide.core.types import Array
-from vbdecide.decisions.decision import Decision
 from vbdecide.decisions.problem import DecisionProblem
 from vbdecide.decisions.risks import Entropic
 from vbdecide.regret.decision_draws import DecisionDraws
 from vbdecide.regret.evpi import unit_evpis
 from vbdecide.regret.interval import Regret, regret, violation_estimates
 from vbdecide.regret.tails import check_tails, losses_beyond, unresolved_tail
+from vbdecide.regret.tolerance import Cap, Level, capped, default_tolerances, levels_reached
+from vbdecide.regret.vectorised import regrets_at_once
 
-TOLERATED_SHARE = 0.05
+# Batch means understate the error of slow chains a little, so no interval spends over half of the usual 5%.
+_MOST_ALPHA = 0.025
+#: Among many units, one that may be beyond its tolerance but not beyond this many times it is a close call.
+CLOSE_CALL_RATIO = 3.0
+# Below these effective sizes, a light tail may still pass for a heavy one or for an exponential one.
+_SIZE_TO_SHOW_HEAVY, _SIZE_TO_SHOW_LIGHT = 2000, 8000
+# A forecast without room for luck would fall short half of the time.
+_ROOM_FOR_LUCK = 1.5
 
 
 class Doubt(Enum):
@@ -54,6 +62,10 @@ class Finding:
     ----------
     action, best, rival
         The approximation's action, the reference's, and the one that comes closest to beating the first.
+    level
+        For a limit or an interval, the level that it promises and the one that it reaches.
+    cap
+        What lowered the default tolerance, if anything did.
     growth
         The factor by which the reference should grow to settle what is open; infinite if none would.
     """
@@ -65,6 +77,8 @@ class Finding:
     evpi: Estimate
     tolerance: Estimate
     constraints: tuple[ConstraintFinding, ...] = ()
+    level: Level | None = None
+    cap: Cap | None = None
     doubt: Doubt | None = None
     growth: float = 1.0
 
@@ -83,34 +97,96 @@ class Finding:
 
 @dataclass(frozen=True, eq=False)
 class Findings:
-    """The finding for each unit, and for their total. A single decision is its own total."""
+    """The finding for each unit, and for their total. A single decision is its own total.
+
+    ``close_calls`` are the positions of the open units whose regret is known to be near their tolerance.
+    """
 
     units: list[Finding]
     total: Finding
+    close_calls: tuple[int, ...] = ()
 
 
 def assess(approx: DecisionDraws, reference: DecisionDraws, actions: list[Any], alpha: float) -> Findings:
     """Estimate what the approximation's ``actions`` cost, at confidence 1 - ``alpha`` over all units at once."""
-    decision, each = reference.decision, alpha / len(actions)
+    decision, each = reference.decision, min(alpha, _MOST_ALPHA) / len(actions)
     solvable = replace(reference, problems=[_solvable(*pair) for pair in zip(reference.problems, actions, strict=True)])
-    regrets = [
-        regret(p, reference.sample, a, each, repeats=reference.repeats, parameter_draws=reference.parameter_draws)
-        for p, a in zip(solvable.problems, actions, strict=True)
-    ]
-    evpis = unit_evpis(solvable, [found.best for found in regrets], each)
-    stable = [evpi for evpi in evpis if np.isfinite(evpi.high)]
-    floor = Estimate.total(stable or evpis).scaled(1 / len(evpis))
-    units = []
-    for at, (found, evpi) in enumerate(zip(regrets, evpis, strict=True)):
-        scale = Estimate(max(evpi.value, floor.value), max(evpi.low, floor.low), max(evpi.high, floor.high))
-        tolerance, constraints = _tolerance(decision, scale), _constraints(approx, reference, at, actions[at], each)
-        finding = Finding(actions[at], found.best, found.rival, found.estimate, evpi, tolerance, constraints)
-        units.append(_with_growth(_with_doubts(finding, solvable, at, found), found.lead))
-    if len(units) == 1:
-        return Findings(units, units[0])
-    total_regret, total_evpi = Estimate.total(unit.regret for unit in units), Estimate.total(evpis)
-    total = Finding(actions, None, None, total_regret, total_evpi, _tolerance(decision, total_evpi))
-    return Findings(units, _with_growth(total))
+    regrets, evpis, tail_doubts = _estimates(solvable, actions, each)
+    if decision.tolerance is None:
+        tolerances, total_tolerance = default_tolerances(decision.loss, evpis)
+    else:
+        total_tolerance = Estimate.exact(decision.tolerance)
+        tolerances = [total_tolerance] * len(actions)
+    levels, units = levels_reached(reference, actions, each), []
+    for at, (action, found) in enumerate(zip(actions, regrets, strict=True)):
+        constraints = _constraints(approx, reference, at, action, each)
+        unit = Finding(
+            action, found.best, found.rival, found.estimate, evpis[at], tolerances[at], constraints, levels[at]
+        )
+        if at in tail_doubts:
+            doubt, growth = tail_doubts[at]
+            unit = replace(unit, regret=replace(unit.regret, high=np.inf), doubt=doubt, growth=growth)
+        if decision.tolerance is None and not constraints:
+            size = np.size(reference.problems[at].actions.label(action))
+            level = unit.level if decision.loss.states_level else None
+            tolerance, cap = capped(unit.tolerance, unit.regret, found.spread * np.sqrt(size), level)
+            unit = replace(unit, tolerance=tolerance, cap=cap)
+        if unit.is_open and not unit.doubt and not np.ptp(reference.problems[at].quantity, axis=0).any():
+            unit = replace(unit, regret=replace(unit.regret, high=np.inf), doubt=Doubt.CONSTANT_QUANTITY, growth=30.0)
+        units.append(_with_growth(unit, reference, found.lead))
+    return Findings(units, units[0]) if len(units) == 1 else _together(units, total_tolerance, reference, alpha, each)
+
+
+def _estimates(
+    reference: DecisionDraws, actions: list[Any], alpha: float
+) -> tuple[list[Regret], list[Estimate], dict[int, tuple[Doubt, float]]]:
+    """Each unit's regret and EVPI; and for those whose tail is in doubt, the doubt and the growth to resolve it."""
+    found = regrets_at_once(reference, actions, alpha)
+    singly = {
+        at: regret(problem, reference.sample, actions[at], alpha, reference.repeats, reference.parameter_draws)
+        for at, problem in enumerate(reference.problems)
+        if at not in found
+    }
+    evpis = unit_evpis(reference, {at: one.best for at, one in singly.items()})
+    found |= {at: (singly[at], evpis[at]) for at in singly}
+    doubts = {at: doubt for at, one in singly.items() if (doubt := _tail_doubt(reference, at, actions[at], one))}
+    return [found[at][0] for at in range(len(actions))], [found[at][1] for at in range(len(actions))], doubts
+
+
+def _together(
+    units: list[Finding], tolerance: Estimate, reference: DecisionDraws, alpha: float, each: float
+) -> Findings:
+    """The total of units whose limits are simultaneous, each at error rate ``each``, and the close calls."""
+    critical = reference.sample.critical_value
+    # The error of a sum is at most the sum of its parts' errors, so its upper limit ignores their number.
+    highs = [_narrowed(unit.regret, critical(min(alpha, _MOST_ALPHA)) / critical(each)).high for unit in units]
+    regret = replace(Estimate.total(unit.regret for unit in units), high=sum(highs))
+    evpi = Estimate.total(unit.evpi for unit in units)
+    total = _with_growth(Finding([unit.action for unit in units], None, None, regret, evpi, tolerance), reference)
+
+    # A large unit must not hide the others in the total, so they are also averaged, each in its own tolerance.
+    shares = [(unit.regret.value, high) for unit, high in zip(units, highs, strict=True)]
+    shares = np.divide(shares, [[unit.tolerance.low + 1e-150] for unit in units]).mean(axis=0)
+    mean_share, one = Estimate(shares[0], 0, shares[1]), Estimate.exact(1)
+    close_calls, one_sided = [], critical(2 * alpha) / critical(each)
+    for at, unit in enumerate(units):
+        if not unit.is_open or unit.doubt or not all(value.within(limit) for value, limit in unit.comparisons[1:]):
+            continue
+        # All units must pass, so each is tested alone (Berger 1982).
+        alone, ceiling = _narrowed(unit.regret, one_sided), unit.tolerance.scaled(CLOSE_CALL_RATIO)
+        if alone.exceeds(unit.tolerance) or alone.value > ceiling.value or mean_share.value > 1:
+            continue
+        if unmet := [pair for pair in ((alone, ceiling), (mean_share, one)) if not pair[0].within(pair[1])]:
+            units[at] = replace(unit, growth=min(unit.growth, max(_growth(*pair) for pair in unmet)))
+        else:
+            close_calls.append(at)
+    return Findings(units, total, tuple(close_calls))
+
+
+def _narrowed(regret: Estimate, ratio: float) -> Estimate:
+    """The limits at ``ratio`` times the critical value. Being convex in it, neither lies above these."""
+    value = regret.value
+    return Estimate(value, value - ratio * (value - regret.low), value + ratio * (regret.high - value))
 
 
 def _solvable(problem: DecisionProblem, action: Any) -> DecisionProblem:
@@ -122,10 +198,6 @@ def _solvable(problem: DecisionProblem, action: Any) -> DecisionProblem:
         broken = zip(problem.constraints, problem.violations(action), strict=True)
         return replace(problem, constraints=tuple(replace(c, limit=max(c.limit, p)) for c, p in broken if p < 1 - 1e-9))
     return problem
-
-
-def _tolerance(decision: Decision, evpi: Estimate) -> Estimate:
-    return evpi.scaled(TOLERATED_SHARE) if decision.tolerance is None else Estimate.exact(decision.tolerance)
 
 
 def _constraints(
@@ -140,8 +212,8 @@ def _constraints(
     )
 
 
-def _with_doubts(finding: Finding, reference: DecisionDraws, at: int, found: Regret) -> Finding:
-    problem, sample, action = reference.problems[at], reference.sample, finding.action
+def _tail_doubt(reference: DecisionDraws, at: int, action: Any, found: Regret) -> tuple[Doubt, float] | None:
+    problem, sample = reference.problems[at], reference.sample
 
     def contrast(values: Array) -> Array:
         # Entropic risk weighs the whole loss exponentially, so nothing cancels between two actions.
@@ -152,35 +224,45 @@ def _with_doubts(finding: Finding, reference: DecisionDraws, at: int, found: Reg
     gains = np.subtract(*(problem.risk.scores(problem.losses(a), problem.weights) for a in (action, found.rival)))
     tails = check_tails(problem, sample, contrast, gains - problem.weights @ gains)
     if tails.heavy:
-        doubt, growth = Doubt.HEAVY_TAIL, np.inf
-    elif tails.unproven:
-        doubt, growth = Doubt.EXPONENTIAL_LOSS, 4.0 if sample.effective_size < 8000 else np.inf
-    elif finding.is_open and not np.ptp(problem.quantity, axis=0).any():
-        doubt, growth = Doubt.CONSTANT_QUANTITY, 30.0
-    elif (shortfall := unresolved_tail(problem, sample, action)) or np.isinf(finding.regret.high):
-        doubt, growth = Doubt.SPARSE_TAIL, 4 * (shortfall or 5)
-    else:
-        return finding
-    return replace(finding, regret=replace(finding.regret, high=np.inf), doubt=doubt, growth=growth)
+        return Doubt.HEAVY_TAIL, _growth_to_recheck(reference, _SIZE_TO_SHOW_HEAVY)
+    if tails.unproven:
+        return Doubt.EXPONENTIAL_LOSS, _growth_to_recheck(reference, _SIZE_TO_SHOW_LIGHT)
+    if (shortfall := unresolved_tail(problem, sample, action)) or np.isinf(found.estimate.high):
+        return Doubt.SPARSE_TAIL, 4 * (shortfall or 2)
+    return None
 
 
-def _with_growth(finding: Finding, lead: float = 0.0) -> Finding:
+def _growth_to_recheck(reference: DecisionDraws, enough: float) -> float:
+    return 4.0 if reference.parameter_draws < enough else np.inf
+
+
+def _with_growth(finding: Finding, reference: DecisionDraws, lead: float = 0.0) -> Finding:
     if not finding.is_open or finding.doubt:
         return finding
-    if np.isinf(finding.tolerance.high):
-        return replace(finding, doubt=Doubt.UNSTABLE_EVPI, growth=np.inf)
-    regret = finding.regret
-    pairs = replace(finding, regret=replace(regret, value=-lead) if regret.value == 0 else regret).comparisons
+    (regret, tolerance), *pairs = finding.comparisons
+    if np.isinf(tolerance.high) and not (reference.decision.loss.states_level and regret.value <= tolerance.value):
+        return replace(finding, doubt=Doubt.UNSTABLE_EVPI, growth=_growth_to_recheck(reference, _SIZE_TO_SHOW_HEAVY))
+    if finding.level and finding.cap is Cap.LEVEL:
+        pairs.append((finding.level.error, Estimate.exact(1)))
+    elif regret.value == 0 and lead:
+        pairs.append((replace(regret, value=-lead), tolerance))
+    elif reference.problems[0].actions.continuous and not pairs:
+        # On a continuum regret is the square of an error in the action, and it is that error that shrinks.
+        pairs.append((_root(regret), _root(tolerance)))
+    else:
+        pairs.append((regret, tolerance))
     return replace(finding, growth=max(_growth(value, limit) for value, limit in pairs if not value.within(limit)))
 
 
+def _root(estimate: Estimate) -> Estimate:
+    return Estimate(*np.sqrt([estimate.value, estimate.low, estimate.high]))
+
+
 def _growth(value: Estimate, limit: Estimate) -> float:
-    """Margins shrink with the root of the number of draws; the factor leaves some room for luck."""
-    below = value.value <= limit.value
-    margins = value.high - limit.low if below else limit.high - value.low
-    gap = abs(value.value - limit.value)
+    """The factor in draws at which both margins, which shrink with its root, fit between the two values."""
+    lesser, greater = (value, limit) if value.value <= limit.value else (limit, value)
+    margins, gap = lesser.high - lesser.value + greater.value - greater.low, greater.value - lesser.value
     if gap == 0 or np.isinf(margins):
         return 4.0
-    ratio = (margins + gap) / gap
-    # Near zero regret, and for events never seen, the upper limit falls with the number of draws itself.
-    return max(2.0, 2 * ratio if 0 <= value.value < 0.1 * limit.value or limit.value == 0 else 2 * ratio**2)
+    # For events never seen, the upper limit falls with the number of draws itself.
+    return _ROOM_FOR_LUCK * (margins / gap) ** (1 if value.value == 0 or limit.value == 0 else 2)

@@ -19,21 +19,21 @@ from vbdecide.decisions.problem import DecisionProblem
 from vbdecide.regret.tails import ExtremePoints, losses_beyond
 
 _REFINEMENTS = 2
-# Batch means understate the error of slow chains a little, so only part of the error rate is spent.
-_SPENT = 0.5
 
 
 @dataclass(frozen=True, eq=False)
 class Regret:
     """The reference's best action, the regret, and the rival that comes closest to beating the action.
 
-    ``lead`` is how far the action is ahead of that rival, if it is.
+    ``lead`` is how far the action is ahead of that rival, if it is. ``spread`` is the sd, over the
+    parameters, of the gain from switching to it.
     """
 
     best: Any
     estimate: Estimate
     rival: Any
     lead: float
+    spread: float
 
 
 class _Gains:
@@ -69,17 +69,23 @@ class _Gains:
             self._sums.append(self.sample.block_sums(gains))
             with np.errstate(invalid="ignore"):
                 self._at_extremes.append(self.base_at_extremes - scores[1])
-            if self.repeats > 1:
+            if self.parameter_draws < self.sample.effective_size:
                 by_draw = gains.reshape(-1, self.repeats).mean(axis=1)
                 self._ranges.append((by_draw.min(), by_draw.max()))
         sums = np.array(self._sums).T
         self.means, self.residuals = sums.sum(axis=0), self.sample.residuals(sums)
 
-    def limits(self, sign: int, critical: float, alpha: float) -> Array:
+    def spread(self, at: int, error: float) -> float:
+        """The sd over the parameters of one rival's gain, whose mean has this ``error``."""
+        gains = self.base - self.problem.risk.scores(self.problem.losses(self.rivals[at]), self.problem.weights)
+        by_draw = np.repeat(gains.reshape(-1, self.repeats).mean(axis=1), self.repeats)
+        return float(gain_spread(self.sample, by_draw, error, self.parameter_draws))
+
+    def limits(self, sign: int, critical: Array | float, alpha: float) -> Array:
         """Each rival's upper (``sign`` 1) or lower (-1) limit."""
         unseen = self.extremes.unseen_effect(sign * (np.array(self._at_extremes).T - self.means))
-        if self.repeats > 1:
-            # Simulated outcomes are many, but a rare value of the parameters may still be missing.
+        if self._ranges:
+            # Outcomes are many, but a rare value of the parameters may still be missing.
             rare = (sign * (np.array(self._ranges).T - self.means)).max(axis=0) / self.parameter_draws
             unseen = np.maximum(unseen, rare)
         return self.means + sign * self.sample.margin(sign * self.residuals, critical, unseen_count(alpha) * unseen)
@@ -90,7 +96,6 @@ def regret(
     sample: Sample,
     action: Any,
     alpha: float,
-    *,
     repeats: int = 1,
     parameter_draws: float = np.inf,
 ) -> Regret:
@@ -98,7 +103,6 @@ def regret(
 
     For a predictive decision each of ``parameter_draws`` effective draws has ``repeats`` rows in turn.
     """
-    alpha *= _SPENT
     optima = problem.optima()
     problem.require_slope(optima[0])
     gains = _Gains(problem, sample, action, repeats, parameter_draws)
@@ -124,7 +128,7 @@ def regret(
         best = gains.rivals[int(plain.argmax())]
     value = float(plain.max())
     order = problem.actions.order(gains.rivals)
-    lower = gains.limits(-1, _simultaneous_critical_value(gains.residuals[:, order], sample, alpha), alpha)
+    lower = gains.limits(-1, simultaneous_critical_value(gains.residuals[:, order], sample, alpha), alpha)
     low = float(np.where([bool(tight and tight.allows(rival)) for rival in gains.rivals], lower, -np.inf).max())
     high = np.inf if _runs_off(problem, gains.rivals, upper, gains.rounding) else float(upper.max())
     if tight and tight.allows(action):
@@ -134,7 +138,13 @@ def regret(
     high = 0.0 if abs(high) <= gains.rounding else high
     closest = leaders[0] if high > 0 else leaders[-1]
     lead = max(-float(gains.means[closest]), 0.0)
-    return Regret(best, Estimate(value, min(low, value), max(high, value)), gains.rivals[closest], lead)
+    spread = gains.spread(closest, (upper[closest] - gains.means[closest]) / critical)
+    return Regret(best, Estimate(value, min(low, value), max(high, value)), gains.rivals[closest], lead, spread)
+
+
+def gain_spread(sample: Sample, gains: Array, error: Array | float, parameter_draws: float) -> Array:
+    """The sd of each column of ``gains``, or the larger one that its mean's ``error`` implies with unseen events."""
+    return np.maximum(sample.with_values(gains).sd, error * np.sqrt(min(parameter_draws, sample.effective_size)))
 
 
 def _closer_rivals(
@@ -152,18 +162,20 @@ def _closer_rivals(
     return found
 
 
-def _simultaneous_critical_value(residuals: Array, sample: Sample, alpha: float) -> float:
-    """A multiplier that all columns' studentised errors stay below, with probability 1 - alpha / 2.
+def simultaneous_critical_value(residuals: Array, sample: Sample, alpha: float) -> Array:
+    """A multiplier that all rivals' studentised errors stay below, with probability 1 - alpha / 2.
 
-    This is Hunter's improvement on the union bound: a column costs little if it is much like the one before.
+    This is Hunter's (1976) improvement on the union bound: a rival costs little if it is much like the one before.
+    The axes of ``residuals`` are blocks, rivals and perhaps units.
     """
     lengths = np.linalg.norm(residuals, axis=0)
-    units = residuals[:, lengths > 0] / lengths[lengths > 0]
-    angles = np.arccos(np.clip(np.sum(units[:, 1:] * units[:, :-1], axis=0), -1, 1))
-    # The chance of exceeding c in one column but not the last is at most angle * exp(-c^2 / 2) / (2 pi).
+    directions, varies = residuals / np.where(lengths > 0, lengths, 1), lengths > 0
+    angles = np.arccos(np.clip(np.sum(directions[:, 1:] * directions[:, :-1], axis=0), -1, 1))
+    # The chance of exceeding c in one rival but not the last is at most angle * exp(-c^2 / 2) / (2 pi).
     c = float(-special.ndtri(alpha / 2)) + 0.5
-    tests = 1 + np.minimum(1, angles * np.exp(-(c**2) / 2) / (2 * np.pi * special.ndtr(-c))).sum()
-    return sample.critical_value(alpha / tests)
+    costs = np.minimum(1, angles * np.exp(-(c**2) / 2) / (2 * np.pi * special.ndtr(-c)))
+    tests = varies[0] + np.sum(np.where(varies[:-1], costs, 1) * varies[1:], axis=0)
+    return np.asarray(special.stdtrit(sample.degrees_of_freedom, 1 - alpha / 2 / np.maximum(tests, 1)))
 
 
 def _runs_off(problem: DecisionProblem, rivals: list[Any], upper: Array, rounding: float) -> bool:
@@ -179,8 +191,7 @@ def violation_estimates(problem: DecisionProblem, sample: Sample, action: Any, a
     for constraint in problem.constraints:
         broken = (constraint.margins(problem.quantity, action) > 0).astype(float)
         unseen = unseen_count(alpha) / sample.effective_size
-        found = sample.estimate(broken, alpha / len(problem.constraints), unseen)
-        estimates.append(Estimate(found.value, max(found.low, 0.0), min(found.high, 1.0)))
+        estimates.append(sample.estimate(broken, alpha / len(problem.constraints), unseen).clipped(0, 1))
     return estimates
 
 

@@ -10,6 +10,7 @@ from vbdecide.core.sample import Sample
 from vbdecide.core.tails import sort_samples
 from vbdecide.core.types import Array
 from vbdecide.core.weighted import kish_size
+from vbdecide.decisions.losses import Loss
 from vbdecide.decisions.problem import DecisionProblem
 from vbdecide.decisions.risks import CVaR, Entropic
 
@@ -20,6 +21,7 @@ _FEWEST_BEYOND_QUANTILE = 5
 _FEWEST_IN_CVAR = 15
 # Multiples of the most extreme draw's distance, each with the share of an unseen event that may lie so far out.
 _STRETCHES = {1.2: 1.0, 1.5: 0.1, 2.0: 0.01}
+_SETS = len(_STRETCHES) + 3
 # Exponential scores are capped above this, which is no sign of a limit.
 _OVERFLOW = 1e80
 
@@ -46,33 +48,61 @@ class ExtremePoints:
     def of(cls, problem: DecisionProblem, sample: Sample) -> Self:
         """The points around the draws of ``problem``."""
         quantity = problem.quantity
-        flat = quantity.reshape(len(quantity), -1)
-        edges = quantity[np.concatenate([flat.argmin(axis=0)[:64], flat.argmax(axis=0)[:64]])]
-        centre = _centre(quantity)
+        if quantity.ndim == 1:
+            points = cls.of_columns(problem.loss, quantity[:, None], sample)
+            return cls(points.values[:, 0], points.mass[:, 0])
         if (states := problem.loss.states(quantity)) is not None:
-            edges, values = states, np.concatenate([states] * (len(_STRETCHES) + 3))
+            values = _repeated(states)
         else:
-            reach = edges - centre
-            if quantity.ndim == 1:
-                reach = np.where(reach == 0, np.array([-1, 1]) * (np.ptp(edges) or 1.0), reach)
-            values = np.concatenate([edges, *(centre + stretch * reach for stretch in (*_STRETCHES, 1e3, 1e4))])
-        mass = np.full(len(edges), 1 / sample.effective_size)
-        if quantity.ndim == 1 and len(quantity) > 10 * _EXTREME_DRAWS and np.ptp(sample.weights) > 0:
-            # A proposal that visits a tail often leaves less room for a surprise there.
-            order = np.argpartition(quantity, [_EXTREME_DRAWS, -_EXTREME_DRAWS])
-            low, high = (_draw_weight(sample, rows) for rows in (order[:_EXTREME_DRAWS], order[-_EXTREME_DRAWS:]))
-            mass = np.where(edges > centre, high, low)
-        return cls(values, mass)
+            flat = quantity.reshape(len(quantity), -1)
+            edges = quantity[np.concatenate([flat.argmin(axis=0)[:64], flat.argmax(axis=0)[:64]])]
+            values = _stretched(edges, _centre(quantity), edges - _centre(quantity))
+        return cls(values, np.full(len(values) // _SETS, 1 / sample.effective_size))
+
+    @classmethod
+    def of_columns(cls, loss: Loss, quantity: Array, sample: Sample) -> Self:
+        """The points around each column of ``quantity``, with a last axis for the columns."""
+        centre = _centre(quantity)
+        if (states := loss.states(quantity[:, 0])) is not None:
+            edges = np.repeat(states[:, None], len(centre), axis=1)
+            values = _repeated(edges)
+        else:
+            edges = np.array([quantity.min(axis=0), quantity.max(axis=0)])
+            width = np.where(edges[1] > edges[0], edges[1] - edges[0], 1.0)
+            values = _stretched(edges, centre, np.where(edges == centre, np.outer([-1, 1], width), edges - centre))
+        if len(quantity) <= 10 * _EXTREME_DRAWS or not np.ptp(sample.weights):
+            return cls(values, np.full(edges.shape, 1 / sample.effective_size))
+        # A proposal that visits a tail often leaves less room for a surprise there.
+        orders = np.argpartition(quantity, [_EXTREME_DRAWS, -_EXTREME_DRAWS], axis=0).T
+        low = [_draw_weight(sample, order[:_EXTREME_DRAWS]) for order in orders]
+        high = [_draw_weight(sample, order[-_EXTREME_DRAWS:]) for order in orders]
+        return cls(values, np.where(edges > centre, high, low))
 
     def unseen_effect(self, values: Array) -> Array:
-        """For functions at the points, shape (points, k): one unseen draw's largest effect on each mean."""
-        edge, *near, far, farther = values.reshape(len(_STRETCHES) + 3, len(self.mass), -1)
+        """For functions at the points, shape (points, functions, ...): an unseen draw's largest effect on a mean."""
+        edge, *near, far, farther = np.split(values, _SETS)
         with np.errstate(invalid="ignore"):
             # A function that levels off is taken at its limit; any other, a little beyond the draws.
             level = (np.abs(far - farther) <= 1e-3 * np.abs(far)) & (np.abs(far) < _OVERFLOW)
         beyond = [share * at for share, at in zip(_STRETCHES.values(), near, strict=True)]
         worst = np.nan_to_num(np.fmax.reduce([edge, *beyond, np.where(level, far, np.nan)]), nan=0.0, posinf=1e300)
         return np.asarray((np.maximum(worst, 0) * self.mass[:, None]).max(axis=0))
+
+
+def _stretched(edges: Array, centre: Array, reach: Array) -> Array:
+    return np.concatenate([edges, *(centre + stretch * reach for stretch in (*_STRETCHES, 1e3, 1e4))])
+
+
+def _repeated(states: Array) -> Array:
+    return np.concatenate([states] * _SETS)
+
+
+def has_far_draws(quantity: Array) -> Array:
+    """For each column, whether a draw is over 5.4 normal sds from the median, as some are under any heavy tail."""
+    few = quantity[:: max(1, len(quantity) // 256)]
+    centre = np.median(few, axis=0)
+    reach = np.maximum(quantity.max(axis=0) - centre, centre - quantity.min(axis=0))
+    return np.asarray(reach > 8 * np.median(np.abs(few - centre), axis=0))
 
 
 def _centre(quantity: Array) -> Array:

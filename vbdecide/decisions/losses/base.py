@@ -23,6 +23,10 @@ class Loss(ABC):
     quantity_ndim: ClassVar[int | None] = None
     #: The action estimates the quantity: the loss is convex in it, and least where the two are equal.
     estimates: ClassVar[bool] = False
+    #: Costs are in one unit of measure whatever the quantity's scale, so units may share their tolerance.
+    common_scale: ClassVar[bool] = False
+    #: The action is reported at :attr:`promised_level`, so it must reach about that level to be safe.
+    states_level: ClassVar[bool] = False
 
     @abstractmethod
     def __call__(self, quantity: Array, action: Any) -> Array:
@@ -45,6 +49,14 @@ class Loss(ABC):
         """Each draw's loss under its own best action among :meth:`actions`; None to search for it."""
         return None
 
+    def plausible_actions(self, quantity: Array, error: float) -> Array | None:
+        """For each column of equally weighted draws, the best action and then others that may truly be best.
+
+        ``error`` is the Monte Carlo margin of a mean, in sds. The first axis of the result runs over the actions
+        and the last over the columns. A loss that gives them takes such arrays, and is zero when a draw is known.
+        """
+        return None
+
     def constants(self, one: Any, other: Any) -> tuple[float, float] | None:
         """The Lipschitz constant and the range of ``loss(., one) - loss(., other)``; None to estimate them."""
         return None
@@ -57,6 +69,19 @@ class Loss(ABC):
     def tail_level(self) -> float | None:
         """The quantile of the quantity that the best action follows, if there is one."""
         return None
+
+    @property
+    def promised_level(self) -> float | None:
+        """The probability below or inside the best action, for a loss that sets a limit or an interval."""
+        return None
+
+    def covered(self, cdf: Callable[[Array], Array], action: Array) -> tuple[Array, Array]:
+        """With a :attr:`promised_level`: the probability below or inside ``action``, without ties and with them."""
+        raise NotImplementedError
+
+    def level_band(self, share: float) -> tuple[float, float]:
+        """With a :attr:`promised_level`: the levels reached under a normal at a regret of this ``share`` of EVPI."""
+        raise NotImplementedError
 
     def describe(self, label: Any) -> str | None:
         """Words for an action that is a bare code."""

@@ -30,6 +30,7 @@ class Threshold(Loss):
     false_negative: float = 1.0
 
     quantity_ndim = 0
+    common_scale = True
 
     def __post_init__(self) -> None:
         check_finite("cutoff", self.cutoff)
@@ -37,11 +38,16 @@ class Threshold(Loss):
         check_positive("false_negative", self.false_negative)
 
     def __call__(self, quantity: Array, action: Any) -> Array:
-        if action not in (0, 1):
+        if not np.ndim(action) and action not in (0, 1):
             raise InputError(f"Threshold's actions are 0 and 1, not {action!r}; label them as {{'no': 0, 'yes': 1}}.")
-        if action:
-            return (quantity <= self.cutoff) * float(self.false_positive)
-        return (quantity > self.cutoff) * float(self.false_negative)
+        return np.where(
+            quantity > self.cutoff, (1 - action) * float(self.false_negative), action * float(self.false_positive)
+        )
+
+    def plausible_actions(self, quantity: Array, error: float) -> Array:
+        above = np.count_nonzero(quantity > self.cutoff, axis=0)
+        act = above * self.false_negative > (len(quantity) - above) * self.false_positive
+        return np.array([act, ~act], dtype=int)
 
     def actions(self, shape: tuple[int, ...]) -> Choices:
         return Choices([0, 1])
@@ -70,6 +76,8 @@ class CostMatrix(Loss):
 
     costs: ArrayLike | dict[Any, Sequence[float]]
     cutoffs: Sequence[float] | Array | None = None
+
+    common_scale = True
 
     def __post_init__(self) -> None:
         try:

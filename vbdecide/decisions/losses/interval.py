@@ -1,5 +1,6 @@
 """The loss for stating an interval."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,8 +10,12 @@ from vbdecide.core.types import Array
 from vbdecide.core.weighted import weighted_quantile
 from vbdecide.decisions.actions import Box
 from vbdecide.decisions.losses.base import Loss
+from vbdecide.decisions.losses.point import Quantile, column_quantiles
 
 _ANY_NUMBER = 1e300
+# Moves of the two ends, in Monte Carlo margins: none, then two rings of eight directions.
+_ANGLES = np.arange(8) * np.pi / 4
+_MOVES = np.vstack([[0, 0], *(radius * np.column_stack([np.cos(_ANGLES), np.sin(_ANGLES)]) for radius in (0.8, 1.6))])
 
 
 @dataclass(frozen=True)
@@ -26,6 +31,7 @@ class IntervalScore(Loss):
     level: float = 0.9
 
     quantity_ndim = 0
+    states_level = True
 
     def __post_init__(self) -> None:
         check_level("level", self.level)
@@ -44,6 +50,23 @@ class IntervalScore(Loss):
 
     def best_action(self, quantity: Array, weights: Array) -> Array:
         return np.array([weighted_quantile(quantity, weights, at) for at in (1 - self.tail_level, self.tail_level)])
+
+    def plausible_actions(self, quantity: Array, error: float) -> Array:
+        tail = 1 - self.tail_level
+        moves = _MOVES * error * np.sqrt(tail * (1 - tail))
+        return column_quantiles(quantity, np.array([tail, 1 - tail]) + moves)
+
+    @property
+    def promised_level(self) -> float:
+        return self.level
+
+    def covered(self, cdf: Callable[[Array], Array], action: Array) -> tuple[Array, Array]:
+        (low, high), (under_low, under_high) = action, np.nextafter(action, -np.inf)
+        return np.maximum(cdf(under_high) - cdf(low), 0), cdf(high) - cdf(under_low)
+
+    def level_band(self, share: float) -> tuple[float, float]:
+        least, most = Quantile(1 - self.tail_level).level_band(share)
+        return 1 - 2 * most, 1 - 2 * least
 
     def least(self, quantity: Array) -> Array:
         return np.zeros(len(quantity))

@@ -1,14 +1,25 @@
 """Losses whose action is a guess at the quantity."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from scipy import special
 
 from vbdecide.core.errors import InputError, check_finite, check_level, check_positive
 from vbdecide.core.types import Array
 from vbdecide.core.weighted import weighted_mean, weighted_quantile
 from vbdecide.decisions.losses.base import Loss
+
+# Multiples of the Monte Carlo margin. A tail's error may be twice a mean's, and a fast chain's half the slowest's.
+_STEPS = np.array([0, 0.3, 0.6, 1, 1.5, 2.3, 3.5, -0.3, -0.6, -1, -1.5, -2.3, -3.5])
+
+
+def column_quantiles(quantity: Array, levels: Array) -> Array:
+    """For each column of equally weighted draws, the smallest value that reaches each level."""
+    rows = np.clip(np.ceil(levels * len(quantity) - 1e-7) - 1, 0, len(quantity) - 1).astype(int)
+    return np.sort(np.ascontiguousarray(quantity.T)).T[rows]
 
 
 class _Guess(Loss):
@@ -25,6 +36,10 @@ class Squared(_Guess):
 
     def best_action(self, quantity: Array, weights: Array) -> float:
         return float(weighted_mean(quantity, weights))
+
+    def plausible_actions(self, quantity: Array, error: float) -> Array:
+        centred = quantity - quantity[0]
+        return np.asarray(quantity[0] + centred.mean(axis=0) + np.outer(_STEPS * error, centred.std(axis=0)))
 
     def constants(self, one: float, other: float) -> tuple[float, float]:
         return 2 * abs(one - other), np.inf
@@ -47,8 +62,34 @@ class _Hinged(_Guess):
     def best_action(self, quantity: Array, weights: Array) -> float:
         return weighted_quantile(quantity, weights, self.tail_level)
 
+    def plausible_actions(self, quantity: Array, error: float) -> Array:
+        level = self.tail_level
+        return column_quantiles(quantity, level + _STEPS * error * np.sqrt(level * (1 - level)))
+
     def constants(self, one: float, other: float) -> tuple[float, float]:
         return sum(self.slopes), sum(self.slopes) * abs(one - other)
+
+
+class _Limit(_Hinged):
+    @property
+    def promised_level(self) -> float:
+        return self.tail_level
+
+    def covered(self, cdf: Callable[[Array], Array], action: Array) -> tuple[Array, Array]:
+        return cdf(np.nextafter(action, -np.inf)), cdf(action)
+
+    def level_band(self, share: float) -> tuple[float, float]:
+        from scipy.optimize import brentq
+
+        def risk(z: float) -> float:
+            return float(np.exp(-z * z / 2) / np.sqrt(2 * np.pi) + z * (special.ndtr(z) - level))
+
+        # By symmetry, work in the lower tail, where small probabilities are accurate.
+        level = min(self.tail_level, 1 - self.tail_level)
+        best = float(special.ndtri(level))
+        ends = [brentq(lambda z: risk(z) - (1 + share) * risk(best), best, best + side) for side in (-9, 9)]
+        low, high = special.ndtr(ends)
+        return (float(low), float(high)) if level == self.tail_level else (float(1 - high), float(1 - low))
 
 
 @dataclass(frozen=True)
@@ -57,7 +98,7 @@ class Absolute(_Hinged):
 
 
 @dataclass(frozen=True)
-class Quantile(_Hinged):
+class Quantile(_Limit):
     """The pinball loss; the best action is the quantile at `level`.
 
     Parameters
@@ -68,6 +109,8 @@ class Quantile(_Hinged):
 
     level: float
 
+    states_level = True
+
     def __post_init__(self) -> None:
         check_level("level", self.level)
 
@@ -77,7 +120,7 @@ class Quantile(_Hinged):
 
 
 @dataclass(frozen=True)
-class Newsvendor(_Hinged):
+class Newsvendor(_Limit):
     """Each unit short costs `underage` and each unit over costs `overage`.
 
     Parameters

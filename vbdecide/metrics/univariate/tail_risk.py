@@ -84,7 +84,7 @@ def _tail(sample: SortedSample, level: float) -> tuple[Estimate, Estimate]:
     value = var.value + float(sums.sum())
     if share * size < _FEWEST_TAIL_DRAWS:
         return var, Estimate(value, var.low, np.inf, note=_UNRESOLVED)
-    below, above = sample.margins(sums)
+    below, above = map(float, sample.margins(sums))
     above = float(np.hypot(above, sample.unseen() / share))
     # With ties at the top, the excess shows no spread although the VaR itself is in doubt.
     low = max(value - below, var.low) if below > 0 else var.low
