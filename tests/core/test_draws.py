@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 import vbdecide as vb
 from tests.samples import chain
 from vbdecide.core.align import align
+from vbdecide.core.draws import Source
 from vbdecide.core.pareto import smooth_log_weights
 from vbdecide.core.runtime import replacing
 from vbdecide.core.sample import Sample
@@ -102,3 +103,18 @@ def test_fingerprint_follows_code_globals_and_closures():
     assert defined(source) == defined("\n\n" + source)
     assert len({defined(text) for text in (source, *edits)}) == 4
     assert len({fingerprint((lambda data: lambda: data)(X + shift)) for shift in (0, 0, 1e-9)}) == 2
+
+
+@pytest.mark.parametrize("sd", [0.2, 1, 30])
+@pytest.mark.parametrize("seed", range(4))
+def test_rounding_does_not_hide_copies(sd, seed):
+    rng = np.random.default_rng(seed)
+    values = rng.choice(rng.normal(0, sd, 60), 4000).round(1)
+    assert Sample.of(values, vb.Draws(values)).effective_size < 60
+
+
+@pytest.mark.parametrize("mean", [0.1, 3, 40, 2000])
+def test_counts_that_tie_by_chance_are_not_copies_unless_resampled(mean):
+    counts = np.random.default_rng(0).poisson(mean, 4000) * (X > 0)
+    assert vb.Draws(counts).first_occurrence is None
+    assert vb.Draws(counts, source=Source(resampled=True)).first_occurrence is not None

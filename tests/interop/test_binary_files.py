@@ -144,3 +144,32 @@ def test_posteriordb_json(tmp_path):
 def test_bad_json(read_text, text, message):
     with pytest.raises(vb.InputError, match=message):
         read_text(text)
+
+
+@pytest.mark.parametrize("kind", ["parquet", "feather"])
+def test_columnar_files(tmp_path, kind):
+    original, path = as_draws(dataset(row=["b", "a"])), tmp_path / "draws"
+    getattr(original.to_frame().assign(v=list(original["m"][:, 0])), f"to_{kind}")(path)
+    draws = vb.read(path)
+    np.testing.assert_array_equal(draws["m"], original["m"])
+    np.testing.assert_array_equal(draws["v"], original["m"][:, 0])
+    assert (draws.chain_lengths, draws.coords) == (original.chain_lengths, original.coords)
+    path.write_bytes(path.read_bytes()[:-100])
+    with pytest.raises(vb.InputError, match="Cannot read"):
+        vb.read(path)
+
+
+@pytest.mark.parametrize("kind", ["zarr", "json"])
+def test_arviz_stores(tmp_path, kind):
+    flags = xr.Dataset({"diverging": (("chain", "draw"), VALUES[..., 0, 0] > 1)})
+    groups, path = {"posterior": dataset(column=[2021, 2022, 2023]), "sample_stats": flags}, tmp_path / "fit"
+    if kind == "zarr":
+        xr.DataTree.from_dict(groups).to_zarr(path, consolidated=False)
+    elif (arviz := pytest.importorskip("arviz")).__version__.startswith("0."):
+        arviz.InferenceData(**groups).to_json(str(path))
+    else:
+        pytest.skip("ArviZ 1 writes no JSON")
+    draws = vb.read(path)
+    np.testing.assert_array_equal(draws["m"], VALUES.reshape(200, 2, 3))
+    assert (draws.chain_lengths, draws.coords["m"]) == ((100, 100), (None, (2021, 2022, 2023)))
+    assert draws.source.diverging.sum() == flags.diverging.sum()

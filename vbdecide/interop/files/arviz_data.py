@@ -14,8 +14,6 @@ from vbdecide.interop.files.raw import NOT_LOADED, RawDraws, Request, check_size
 
 EXPORTED_FLAGS = ("approximate", "independent", "resampled", "in_chain_order")
 _TOOLS = {"pymc": "pymc", "numpyro": "numpyro", "cmdstanpy": "stan", "cmdstan": "stan", "stan": "stan"}
-# The groups that pymc-extras adds. Laplace has the last as well.
-_APPROXIMATE_GROUPS = {"pathfinder": "pathfinder", "fit": "laplace", "optimizer_result": "dadvi"}
 
 
 def recognises(head: bytes) -> bool:
@@ -153,13 +151,20 @@ def _add_marks(raw: RawDraws, groups: Mapping[str, Any]) -> None:
     """What the groups and attributes say about the method, where ``to_arviz``, PyMC or pymc-extras wrote them."""
     attributes = groups["posterior"].attrs
     library = str(attributes.get("inference_library"))
-    raw.tool = _TOOLS.get(library)
-    if marked := [method for group, method in _APPROXIMATE_GROUPS.items() if group in groups]:
-        raw.method, raw.approximate = marked[0], True
-    elif library == "pymc" and len(raw.chains) == 1:
-        # PyMC's samplers record statistics and their time. Draws from its variational fits have neither.
-        if not groups.get("sample_stats") and "sampling_time" not in attributes:
-            raw.method, raw.approximate, raw.independent = "variational", True, True
+    stats = groups.get("sample_stats") or {}
+    raw.tool = "bambi" if attributes.get("modeling_interface") == "bambi" else _TOOLS.get(library)
+    # PyMC's samplers record statistics and their time. Its variational fits and Bambi's Laplace have neither.
+    unsampled = len(raw.chains) == 1 and not stats and "sampling_time" not in attributes
+    if "importance_sampling_method" in stats or "pathfinder" in groups:
+        raw.tool, raw.method, raw.approximate = raw.tool or "pymc", "pathfinder", True
+        raw.resampled = "psir" in np.ravel(stats.get("importance_sampling_method", "")).tolist()
+    elif "fit" in groups or "optimizer_result" in groups:
+        # pymc-extras writes both groups for Laplace, and only the second for DADVI.
+        raw.tool, raw.method = raw.tool or "pymc", "laplace" if "fit" in groups else "meanfield"
+        raw.approximate = raw.independent = True
+    elif unsampled and (library == "pymc" or (raw.tool == "bambi" and len(groups) > 1)):
+        raw.method = "variational" if library == "pymc" else "laplace"
+        raw.approximate = raw.independent = True
     elif library == "vbdecide":
         raw.method = attributes.get("method", raw.method)
         for flag in EXPORTED_FLAGS:
