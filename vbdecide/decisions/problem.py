@@ -7,12 +7,15 @@ import numpy as np
 
 from vbdecide.core.errors import FitError, InputError
 from vbdecide.core.types import Array
-from vbdecide.core.weighted import weighted_quantile
+from vbdecide.core.weighted import representative_rows
 from vbdecide.decisions.actions import ActionSet
 from vbdecide.decisions.chance import ChanceConstraint
 from vbdecide.decisions.losses.base import Loss
 from vbdecide.decisions.quantities.rowwise import require_rowwise
 from vbdecide.decisions.risks import Mean, Risk
+
+#: Enough draws to find the scale of a decision and the neighbourhood of its optimum.
+_FEW_DRAWS = 256
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,10 +38,25 @@ class DecisionProblem:
         """Whether the loss is convex in the action, and least where that equals the quantity."""
         return self.loss.estimates
 
+    @property
+    def convex(self) -> bool:
+        """Whether the cost is known to be convex in the action, so that any local optimum is the best."""
+        return (self.loss.estimates or getattr(self.loss, "convex", False)) and not self.constraints
+
     def on(self, quantity: Array, weights: Array | None = None) -> Self:
         """The same decision on other values, equally weighted by default."""
         weights = np.full(len(quantity), 1 / len(quantity)) if weights is None else weights
         return replace(self, quantity=quantity, weights=weights)
+
+    def thinned(self, action: Any) -> Self:
+        """The decision on a few draws that span the losses of ``action``."""
+        if len(self.quantity) <= _FEW_DRAWS:
+            return self
+        return self.on(self.quantity[representative_rows(np.argsort(self.losses(action)), self.weights, _FEW_DRAWS)])
+
+    def knowing(self, row: int) -> Self:
+        """The decision if draw ``row`` were known to be the truth."""
+        return replace(self, risk=Mean(), quantity=self.quantity[row : row + 1], weights=np.ones(1))
 
     def losses(self, action: Any, quantity: Array | None = None) -> Array:
         """The loss of ``action`` for each draw, or at other values of the quantity. May hold NaN."""
@@ -67,6 +85,19 @@ class DecisionProblem:
             )
         return np.inf
 
+    def gradient(self, action: Array, smoothing: float) -> Array | None:
+        """The gradient of the risk, if the loss knows its own.
+
+        A kink in the risk measure is averaged over ``smoothing`` standard deviations of the loss.
+        """
+        if not hasattr(self.loss, "gradient"):
+            return None
+        weights, losses = self.weights, self.losses(action)
+        if not isinstance(self.risk, Mean) and (step := smoothing * losses.std()):
+            score = self.risk.scorer(losses, weights)
+            weights = weights * (score(losses + step) - score(losses - step))
+        return self.loss.gradient(self.quantity, action, weights / weights.sum())
+
     def violations(self, action: Any) -> list[float]:
         """The probability that ``action`` breaks each constraint."""
         return [float(self.weights @ (c.margins(self.quantity, action) > 0)) for c in self.constraints]
@@ -86,13 +117,35 @@ class DecisionProblem:
     def optima(self, near: Any = None) -> list[Any]:
         """The best action, then any other local optima that the search met."""
         known = self._closed_form()
-        if known is not None and isinstance(self.risk, Mean) and self.allows(known):
+        if self._is_solved_by(known):
             return [known]
         return self.actions.minimise(self, known if near is None else near, local=near is not None)
 
+    def improved(self, action: Any, other: Any) -> Any:
+        """``action`` itself, unless a search from ``other`` finds a better one.
+
+        ``other`` is what the same search found on other draws. Had either search stopped short, the
+        difference between the two would pass for regret, or hide it.
+        """
+        if self.actions.exhaustive or np.array_equal(action, other) or self._is_solved_by(self._closed_form()):
+            return action
+        if (near := self.actions.resolution(self, action)) is not None and (np.abs(other - action) <= near).all():
+            return action
+        cost, start = self.cost(action), self.cost(other)
+        # A search along a line, or of a convex cost, ends in the same place from any start.
+        if np.isinf(self.risk_of(other)) or (start >= cost and (self.convex or self.actions.shape == ())):
+            return action
+        try:
+            found = self.solve(other)
+        except FitError:  # No allowed action lies near the other.
+            return action
+        # A gain that is small beside the gap between the two is the search's own imprecision.
+        slight = 0.05 * abs(self.risk_of(other) - cost) if start >= cost else 0.0
+        return found if self.cost(found) < cost - slight else action
+
     def informed_action(self, row: int, best: Any) -> Any:
         """The best action if draw ``row`` were known to be the truth."""
-        alone = replace(self, risk=Mean()).on(self.quantity[row : row + 1])
+        alone = self.knowing(row)
         # Dropping the constraints where even `best` fails keeps the chance of failure within its limit.
         return alone.solve(best) if alone.allows(best) else best
 
@@ -116,12 +169,16 @@ class DecisionProblem:
         """Raise if a search on a continuum saw the same risk everywhere, and so found nothing."""
         if self.estimates or self._closed_form() is not None:
             return
-        others, lowest = self.actions.probes(self, best), self.cost(best)
-        if others and all(self.cost(other) == lowest for other in others):
+        lowest = self.cost(best)
+        flat = (self.cost(other) == lowest for other in self.actions.probes(self, best))
+        if next(flat, False) and all(flat):
             raise FitError(
                 "The risk is the same for every action tried, so the search found nothing; "
                 "check that the loss depends on the action, and narrow or list the actions."
             )
+
+    def _is_solved_by(self, closed_form: Any) -> bool:
+        return closed_form is not None and isinstance(self.risk, Mean) and self.allows(closed_form)
 
     def _closed_form(self) -> Any:
         """The best action for the mean risk without constraints, if the loss knows it."""
@@ -133,19 +190,6 @@ class DecisionProblem:
             free = self.loss.best_action(self.quantity, self.weights)
         return None if free is None else self.actions.restrict(self, free)
 
-    def negligible(self, action: Any) -> float:
-        """A change in risk near ``action`` that is far below the Monte Carlo error of any set of draws."""
-        losses = self.losses(action)
-        return 1e-6 * float(self.weights @ np.abs(losses - self.weights @ losses))
-
     def slack(self, action: Array) -> Array:
         """For each constraint, a value that varies continuously with ``action`` and is negative where it is broken."""
-        margins = [c.margins(self.quantity, action) for c in self.constraints]
-        if any(margin.dtype == bool for margin in margins):
-            raise InputError(
-                "With a vector of actions a constraint must give a margin, above 0 where it is broken, "
-                "not a truth value: write a - b in place of a > b."
-            )
-        return -np.array(
-            [weighted_quantile(m, self.weights, 1 - c.limit) for m, c in zip(margins, self.constraints, strict=True)]
-        )
+        return np.array([c.exact_slack(self.quantity, self.weights, action) for c in self.constraints])

@@ -2,9 +2,9 @@
 
 from vbdecide.decisions.actions.base import ActionSet
 from vbdecide.decisions.actions.box import Box
+from vbdecide.decisions.actions.budget import Budget, Simplex
 from vbdecide.decisions.actions.choices import Choices
 from vbdecide.decisions.actions.interval import Integers, Interval
-from vbdecide.decisions.actions.simplex import Simplex
 from vbdecide.decisions.actions.top_k import TopK
 
-__all__ = ["ActionSet", "Box", "Choices", "Integers", "Interval", "Simplex", "TopK"]
+__all__ = ["ActionSet", "Box", "Budget", "Choices", "Integers", "Interval", "Simplex", "TopK"]

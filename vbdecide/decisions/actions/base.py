@@ -1,15 +1,18 @@
 """What every action set can do, and what it may ask of the problem that it is given."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, Protocol, Self
 
 import numpy as np
 
 from vbdecide.core.errors import FitError
 from vbdecide.core.types import Array
 from vbdecide.decisions.chance import ChanceConstraint
+from vbdecide.decisions.risks import Risk
+
+_DRAWS_SOLVED = 200
 
 
 class Objective(Protocol):
@@ -20,16 +23,24 @@ class Objective(Protocol):
     @property
     def weights(self) -> Array: ...
     @property
+    def risk(self) -> Risk: ...
+    @property
     def constraints(self) -> tuple[ChanceConstraint, ...]: ...
     @property
     def own_actions(self) -> bool: ...
     @property
     def estimates(self) -> bool: ...
+    @property
+    def convex(self) -> bool: ...
+    def thinned(self, action: Any) -> Self: ...
+    def knowing(self, row: int) -> Self: ...
     def losses(self, action: Any, quantity: Array | None = None) -> Array: ...
     def risk_of(self, action: Any) -> float: ...
-    def cost(self, action: Any) -> float: ...
-    def negligible(self, action: Any) -> float: ...
+    def gradient(self, action: Array, smoothing: float) -> Array | None: ...
+    def violations(self, action: Any) -> list[float]: ...
     def slack(self, action: Any) -> Array: ...
+    def allows(self, action: Any) -> bool: ...
+    def cost(self, action: Any) -> float: ...
     def informed_action(self, row: int, best: Any) -> Any: ...
     def known_least(self) -> Array | None: ...
 
@@ -110,6 +121,10 @@ class ActionSet(ABC):
         """Whether there are actions of any size."""
         return False
 
+    def sized(self, shape: tuple[int, ...]) -> "ActionSet":
+        """The set for a quantity whose draws have this shape, for a set that leaves its size open."""
+        return self
+
     def options(self) -> list[Any] | None:
         """Every action, if they are few enough to list."""
         return None
@@ -128,9 +143,18 @@ class ActionSet(ABC):
             return None
         return least_among(problem, options, problem.quantity, problem.losses(best))[0]
 
+    def informed_losses(self, problem: Objective, best: Any, fewest: int) -> Array:
+        """The least loss of each of the first draws, by a search: ``fewest`` of them, or more if that is cheap."""
+        rows = range(min(max(fewest, _DRAWS_SOLVED), len(problem.quantity)))
+        return np.array([problem.knowing(row).risk_of(problem.informed_action(row, best)) for row in rows])
+
     def rivals_around(self, leader: Any, rivals: list[Any]) -> list[Any] | None:
         """New rivals closer to ``leader`` than those tried; None to find them by :meth:`minimise`."""
         return [] if self.exhaustive else None
+
+    def resolution(self, problem: Objective, action: Any) -> Array | None:
+        """How far from ``action`` a search for it may end, in each element; None if searches are exact."""
+        return None
 
     def order(self, rivals: list[Any]) -> Array:
         """Positions in ``rivals`` that put like actions next to each other."""
@@ -140,7 +164,7 @@ class ActionSet(ABC):
         """Whether ``action`` is the last of ``rivals`` in a direction in which the set has no end."""
         return False
 
-    def probes(self, problem: Objective, best: Any) -> list[Any]:
+    def probes(self, problem: Objective, best: Any) -> Iterable[Any]:
         """Actions near and far whose risk cannot all be that of ``best`` unless the search saw nothing."""
         return []
 

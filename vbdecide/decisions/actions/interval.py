@@ -19,7 +19,7 @@ from vbdecide.decisions.actions.base import (
 )
 
 _VALLEYS = 4
-_BISECTIONS, _MOST_BISECTIONS = 18, 64
+_MOST_BISECTIONS = 64
 #: Each rival is this much further from the best action than the one before.
 _STEP_RATIO = 1.8
 
@@ -69,6 +69,8 @@ class Interval(ActionSet):
         hints = _quantiles(problem, 3 if convex else 65)
         centre, reach = float(np.median(hints)), float(np.ptp(hints)) or abs(float(hints[0])) or 1.0
         points: list[Any] = [hints, [end for end in (self.low, self.high) if np.isfinite(end)]]
+        if start is not None:
+            points.append([start])
         if not convex:
             # The action need not be on the quantity's scale, so look far and wide as well.
             powers = 2.0 ** np.arange(-6, 13)
@@ -103,26 +105,27 @@ class Interval(ActionSet):
                 costs.insert(at, problem.cost(grid[side]))
 
     def _bisect(self, problem: Objective, grid: list[Any], costs: list[float], at: int) -> tuple[float, Any]:
-        """Halve the gaps around a point again and again. Unlike Brent's method this copes with jumps and barriers."""
-        left, best, right, lowest = grid[max(at - 1, 0)], grid[at], grid[min(at + 1, len(grid) - 1)], costs[at]
-        value = lowest
-        for count in range(_MOST_BISECTIONS):
-            if count >= _BISECTIONS and self.continuous and not problem.negligible(best) < value - lowest < np.inf:
+        """Halve the gaps around a point. Unlike Brent's method this copes with jumps and barriers.
+
+        It goes on until rounding hides the slope, so that two searches that end at one wall give one action.
+        """
+        left, best, right = ((costs[i], grid[i]) for i in (max(at - 1, 0), at, min(at + 1, len(grid) - 1)))
+        for _ in range(_MOST_BISECTIONS):
+            middles = self.grid([(left[1] + best[1]) / 2, (best[1] + right[1]) / 2])
+            trials = [action for action in middles if left[1] < action < right[1] and action != best[1]]
+            if not trials or max(left[0], right[0]) - best[0] <= 1e-15 * abs(best[0]):
                 break
-            trials = [a for a in self.grid([(left + best) / 2, (best + right) / 2]) if left < a < right and a != best]
-            if not trials:
-                break
-            for trial in trials:
-                if not left < trial < right:
+            for action in trials:
+                if not left[1] < action < right[1]:
                     continue
-                if (value := problem.cost(trial)) < lowest:
-                    left, right = (left, best) if trial < best else (best, right)
-                    best, lowest, value = trial, value, lowest
-                elif trial < best:
+                trial = problem.cost(action), action
+                if trial[0] < best[0]:
+                    left, best, right = (left, trial, best) if action < best[1] else (best, trial, right)
+                elif action < best[1]:
                     left = trial
                 else:
                     right = trial
-        return lowest, best
+        return best
 
     def rivals(self, problem: Objective, optima: list[Any], chosen: Any) -> list[Any]:
         """Actions at every distance from the best, from its Monte Carlo error to beyond the most extreme draw's."""

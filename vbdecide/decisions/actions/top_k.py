@@ -10,10 +10,11 @@ import numpy as np
 
 from vbdecide.core.errors import InputError, check_count
 from vbdecide.core.types import Array
-from vbdecide.decisions.actions.base import ActionSet, Objective, cheapest
+from vbdecide.decisions.actions.base import ActionSet, Objective, cheapest, require_allowed
 
 _MOST_LISTED = 5000
 _MOST_SWAPS = 400
+_MOST_RESTARTS = 8
 
 
 @dataclass(frozen=True)
@@ -49,18 +50,35 @@ class TopK(ActionSet):
         return [np.array(chosen) for chosen in itertools.combinations(range(self.n), self.k)]
 
     def minimise(self, problem: Objective, start: Any = None, *, local: bool = False) -> list[Any]:
-        """The best of all subsets if there are few; else swap items until no swap helps."""
+        """The best of all subsets if there are few; else swap items, from new starts until two end equally well."""
         if self._few:
             return [cheapest(problem, self.subsets())]
-        best = np.arange(self.k) if start is None else start
-        while (better := cheapest(problem, [best, *self.neighbours(best)])) is not best:
-            best = better
-        return [best]
+        ends = [self._swap_down(problem, np.arange(self.k) if start is None else start)]
+        rng = np.random.default_rng(0)  # The starts are part of the method, not a random sample.
+        for _ in range(0 if local else _MOST_RESTARTS):
+            ends.append(self._swap_down(problem, np.sort(rng.choice(self.n, self.k, replace=False))))
+            ends.sort(key=problem.cost)
+            if problem.cost(ends[0]) == problem.cost(ends[1]) < np.inf:
+                break
+        require_allowed([problem.cost(ends[0])])
+        return list({tuple(end): end for end in ends}.values())
+
+    def _swap_down(self, problem: Objective, chosen: Array) -> Array:
+        """Give each place in turn its best item, until a whole round changes nothing."""
+        chosen, cost, unchanged = chosen.copy(), problem.cost(chosen), 0
+        for place in itertools.cycle(range(self.k)):
+            kept, others = np.delete(chosen, place), np.setdiff1d(np.arange(self.n), chosen)
+            costs = [problem.cost(np.sort(np.append(kept, other))) for other in others]
+            if min(costs) < cost:
+                chosen[place], cost, unchanged = others[np.argmin(costs)], min(costs), 0
+            if (unchanged := unchanged + 1) == self.k:
+                break
+        return np.sort(chosen)
 
     def rivals(self, problem: Objective, optima: list[Any], chosen: Any) -> list[Any]:
         if self._few and problem.known_least() is None:
             return self.subsets()
-        return [optima[0], *self._closest_swaps(problem, optima[0])]
+        return [*optima, *self._closest_swaps(problem, optima[0])]
 
     def _closest_swaps(self, problem: Objective, best: Array) -> list[Array]:
         """The swaps between items whose means are fewest standard deviations apart."""

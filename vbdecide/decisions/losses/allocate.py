@@ -61,6 +61,7 @@ class Portfolio(Loss):
     aversion: float = 0.0
 
     quantity_ndim = 1
+    convex = True
 
     def __post_init__(self) -> None:
         if check_finite("aversion", self.aversion) < 0:
@@ -71,6 +72,9 @@ class Portfolio(Loss):
 
     def __call__(self, quantity: Array, action: Array) -> Array:
         return self._of_return(quantity @ action)
+
+    def gradient(self, quantity: Array, action: Array, weights: Array) -> Array:
+        return np.asarray((weights * (self.aversion * (quantity @ action) - 1)) @ quantity)
 
     def actions(self, shape: tuple[int, ...]) -> Simplex:
         return Simplex(shape[0])
