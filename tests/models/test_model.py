@@ -38,7 +38,6 @@ def test_one_row_gives_what_a_batch_does(vectorized):
     z = np.random.default_rng(0).normal(size=(2, 10))
     for together, alone in zip(model.logp_and_grad(z), model.logp_and_grad(z[:1]), strict=True):
         np.testing.assert_allclose(alone, together[:1], strict=True)
-    assert model.logp_and_grad(np.full((1, 10), 1e3))[0] == -np.inf
 
 
 @pytest.mark.parametrize("support", PARAMS.values())
@@ -72,7 +71,7 @@ def test_gradient_beside_the_edge_of_the_support():
     model = vb.Model(lambda p: np.log(p["x"]), {"x": vb.real()})
     value, grad = model.logp_and_grad(np.array([[1e-7], [-1.0]]))
     assert grad[0, 0] == pytest.approx(1e7, rel=1e-4)
-    assert value[1] == -np.inf
+    assert np.isnan(value[1])
 
 
 @pytest.mark.parametrize("rows", [10, 1000, 20_000])
@@ -155,3 +154,12 @@ def test_init_is_given_on_the_constrained_scale():
     for init in ({"b": -1}, {"d": [1, 1, 1]}, {"e": [1, 2]}, {"z": 0}):
         with pytest.raises(vb.InputError, match="init"):
             vb.Model(wavy, PARAMS, init=init)
+
+
+@pytest.mark.parametrize("vectorized", [False, True])
+def test_a_faulty_density_is_not_taken_for_the_edge_of_the_support(vectorized):
+    values = np.array([0.0, np.nan, np.inf, -np.inf])
+    model = vb.Model(lambda p: values[np.round(p["x"]).astype(int) % 4], {"x": vb.real()}, vectorized=vectorized)
+    z = np.tile(np.arange(4.0), 300)[:, None]
+    for found in model.logp(z), model.logp_and_grad(z)[0]:
+        np.testing.assert_array_equal(found, np.tile(values, 300))

@@ -8,8 +8,9 @@ from typing import Any, Self
 import numpy as np
 
 from vbdecide.core.batches import batches
-from vbdecide.core.errors import InputError, check_count
+from vbdecide.core.errors import InputError
 from vbdecide.core.types import Array, Values
+from vbdecide.models.base import BaseModel
 from vbdecide.models.constraints import Constraint
 from vbdecide.models.model import Model
 
@@ -22,7 +23,8 @@ class BuiltinModel(Model):
     """A model whose density is written directly on the unconstrained scale.
 
     Subclasses work on *points*: an array of shape (dim,) for one draw or (dim, n) for several. One
-    routine then serves both, and a sampler's single draws get scalar arithmetic.
+    routine then serves both, and a sampler's single draws get scalar arithmetic. These densities are sound
+    everywhere, so a NaN can only be overflow far from the mass, and it is given as minus infinity.
     """
 
     def __init__(self, params: Mapping[str, Constraint], coords: Mapping[str, Any] | None = None) -> None:
@@ -58,6 +60,10 @@ class BuiltinModel(Model):
         grad = np.zeros(z.shape)
         return self._evaluate_rows(z, grad), grad
 
+    def prior_model(self) -> BaseModel:
+        # Unlike a user's bare density, one of these may hold data, so it is never taken as its own prior.
+        return BaseModel.prior_model(self)
+
 
 class RowModel(BuiltinModel):
     """A built-in model whose log likelihood is ``_weight`` times a sum over rows."""
@@ -69,19 +75,11 @@ class RowModel(BuiltinModel):
     def _keep_rows(self, index: Array) -> None:
         """Replace this copy's data with the chosen rows."""
 
-    def _on_rows(self, index: Array, weight: float) -> Self:
+    def on_rows(self, index: Array, weight: float = 1.0) -> Self:
         other = copy.copy(self)
         other._keep_rows(index)
-        other.n_rows, other._weight, other.log_density = len(index), weight, other._constrained_density
+        other.n_rows, other._weight, other.log_density = len(index), self._weight * weight, other._constrained_density
         return other
-
-    def minibatch(self, rng: np.random.Generator, size: int) -> Self:
-        if check_count("size", size) >= self.n_rows:
-            return self
-        return self._on_rows(rng.choice(self.n_rows, size, replace=False), self._weight * self.n_rows / size)
-
-    def resampled(self, rng: np.random.Generator) -> Self:
-        return self._on_rows(rng.integers(self.n_rows, size=self.n_rows), self._weight)
 
 
 def column(vector: Array, points: Array) -> Array:

@@ -73,7 +73,7 @@ class Positive(Constraint):
         return np.log(x)
 
     def log_jacobian(self, z: Array) -> Array:
-        return z.sum(axis=1)
+        return np.add.reduce(z, axis=1) if self.shape else z[:, 0]
 
     def pull_back(self, z: Array, x: Array, grad: Array) -> Array:
         return grad * x + 1

@@ -135,11 +135,14 @@ def normal_hierarchy(
     if labels is not None and not len(labels) == len(set(labels)) == len(estimates):
         raise InputError(f"labels must hold {len(estimates)} distinct names, one for each estimate.")
     scale = 2.5 * float(np.sqrt(np.var(estimates) + np.mean(errors**2)))
+    defaulted = mu_prior is None or tau_prior is None
     mu_prior = Normal(float(estimates.mean()), scale) if mu_prior is None else mu_prior
     if not isinstance(mu_prior, Normal | Flat):
         raise InputError(f"mu_prior is {mu_prior!r}; use Normal or Flat from vb.models.priors.")
     tau_prior = check_scale_prior("tau", HalfNormal(scale) if tau_prior is None else tau_prior)
-    return NormalHierarchy(estimates, errors * np.ones(len(estimates)), mu_prior, tau_prior, centered, labels)
+    model = NormalHierarchy(estimates, errors * np.ones(len(estimates)), mu_prior, tau_prior, centered, labels)
+    model.prior_uses_data = defaulted
+    return model
 
 
 def eight_schools(centered: bool = False) -> NormalHierarchy:

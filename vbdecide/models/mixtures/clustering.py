@@ -144,4 +144,6 @@ def bayesian_mixture(
         df=np.full(k, df),
         scatter=np.full((k, d, d), root @ root.T),
     )
-    return BayesianMixture(rows, prior)
+    model = BayesianMixture(rows, prior)
+    model.prior_uses_data = mean is None or scatter is None
+    return model

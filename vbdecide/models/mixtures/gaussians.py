@@ -34,6 +34,9 @@ class GaussianTarget(BuiltinModel):
     def exact_posterior(self) -> ExactPosterior:
         return ExactPosterior(self.density, 0.0, "a Gaussian")
 
+    def log_prior(self, z: Array) -> Array:
+        return self.logp(z)
+
 
 class MixtureTarget(BuiltinModel):
     """A normalised mixture of Gaussian densities of the vector ``theta``."""
@@ -57,6 +60,9 @@ class MixtureTarget(BuiltinModel):
 
     def exact_posterior(self) -> ExactPosterior:
         return ExactPosterior(self.density, 0.0, "a mixture of Gaussians")
+
+    def log_prior(self, z: Array) -> Array:
+        return self.logp(z)
 
 
 def gaussian(mean: Any, cov: Any) -> GaussianTarget:

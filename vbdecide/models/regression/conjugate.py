@@ -155,7 +155,9 @@ def linear_regression(
         if (mean := finite_array("prior_mean", prior_mean)).shape not in ((), (p,)):
             raise InputError(f"prior_mean has shape {mean.shape}; give one number, or one for each of {design.names}.")
         prior = replace(prior, shift=prior.root @ (mean * np.ones(p)))
-    return ConjugateRegression(design, rows, family, prior, [scale])
+    model = ConjugateRegression(design, rows, family, prior, [scale])
+    model.prior_uses_data = prior_cov is None or (noise_sd is None and prior_scale is None)
+    return model
 
 
 def _least_squares_sd(data: NormalLikelihood, otherwise: float) -> float:

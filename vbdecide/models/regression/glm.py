@@ -91,7 +91,9 @@ def glm(
     }
     with np.errstate(all="ignore"):
         prior = coefficient_priors(design, rows, level, spread, coefficients)
-    return Regression(design, rows, distribution, prior, scales, centered)
+    model = Regression(design, rows, distribution, prior, scales, centered)
+    model.prior_uses_data = len(coefficients) < len(design.names) or any(s.name not in chosen for s in scales)
+    return model
 
 
 def _scale(name: str, default: ScalePrior, guess: float, chosen: Mapping[str, Any]) -> ScaleParameter:

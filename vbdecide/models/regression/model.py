@@ -61,7 +61,6 @@ class Regression(RowModel):
         self.likelihood = likelihood_of(family, rows)
         self._beta_name = unused_name("beta", design.names)
         levels = {unused_name(f"r_{g.name}", design.names): g.levels for g in design.groupings}
-        self._effect_names = tuple(levels)
         self._p, self._n_own = len(design.names), len(family.scales)
         free = {scale.name: positive() for scale in scales if scale.prior}
         params = {self._beta_name: real(self._p)} | free | {name: real(len(own)) for name, own in levels.items()}
@@ -113,7 +112,9 @@ class Regression(RowModel):
 
     def unconstrain(self, values: Values) -> Array:
         if self._beta_name not in values and all(name in values for name in self.design.names):
-            values = {**values, self._beta_name: np.column_stack([values[name] for name in self.design.names])}
+            beta = np.column_stack([values[name] for name in self.design.names])
+            others = {name: self.in_own_order(values, name) for name in self.parameter_names if name in values}
+            values = others | {self._beta_name: beta}
         z = super().unconstrain(values)
         for at, log_sd in self._standardised_groups(z):
             z[:, at] *= np.exp(-log_sd)
@@ -215,10 +216,10 @@ class Regression(RowModel):
     def _predictor(self, new_rows: Any) -> Predictor:
         rows = self.rows if new_rows is None else self.design.rows(new_rows)
         scales = tuple(scale.name if scale.prior else scale.value for scale in self.scales[: self._n_own])
-        return Predictor(self.family, rows, self._beta_name, self._effect_names, scales)
+        return Predictor(self.family, rows, self.coords, scales)
 
-    def predictive(self, new_rows: Any = None) -> Callable[[Values, np.random.Generator], Array]:
-        return self._predictor(new_rows).simulate
+    def predictive(self, new_rows: Any = None) -> Predictor:
+        return self._predictor(new_rows)
 
     def expected(self, new_rows: Any = None) -> Callable[[Values], Array]:
         return self._predictor(new_rows).expected

@@ -1,9 +1,10 @@
 """From a formula and a table to the numeric rows of a regression, for the data and for new rows."""
 
 import re
+import threading
 import warnings
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -12,11 +13,13 @@ from vbdecide.core.errors import InputError
 from vbdecide.core.types import Array
 from vbdecide.models.builtin import finite_array
 from vbdecide.models.regression.design.expressions import NUMPY_FUNCTIONS, columns_used
-from vbdecide.models.regression.design.tables import as_frame, check_levels, complete_column, prepared
+from vbdecide.models.regression.design.tables import as_category, as_frame, check_levels, complete_column, prepared
 from vbdecide.models.regression.rows import Rows
 
 _VARYING = re.compile(r"(?:\+|(?<=~))\s*\(\s*1\s*\|\s*((?:`[^`]*`|[^()|`])+)\)(?=\s*(?:[-+]|$))")
 _CONTEXT = {name: getattr(np, name) for name in NUMPY_FUNCTIONS} | {"offset": np.positive, "Offset": np.positive}
+# formulaic reports an unseen category only by a warning, and the filter that catches it is shared by all threads.
+_WARNING_FILTERS = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -44,14 +47,14 @@ class Grouping:
 class Design:
     """How rows of a table become predictors. Without formulaic's ``spec``, rows are given as a numeric matrix.
 
-    ``used`` is as in ``tables.prepared``; ``categories`` are the columns that held no numbers.
+    ``used`` is as in ``tables.prepared``; ``categories`` maps the columns that held no numbers to their types.
     """
 
     names: tuple[str, ...]
     terms: tuple[Term, ...]
     spec: Any = None
     used: Any = None
-    categories: tuple[str, ...] = ()
+    categories: Mapping[str, Any] = field(default_factory=dict)
     groupings: tuple[Grouping, ...] = ()
     trials: str | float | None = None
 
@@ -67,9 +70,8 @@ class Design:
         frame = as_frame(table, "new_rows")
         used = self.used | dict.fromkeys(self.categories, True)
         columns = prepared(frame, used)
-        for name in self.categories:
-            if columns[name].dtype.kind in "bif":
-                columns[name] = columns[name].astype("category")
+        for name, dtype in self.categories.items():
+            columns[name] = as_category(columns[name], dtype)
         return self.encode(frame, _materialise(self.spec, columns), np.zeros(len(frame)))
 
     def encode(self, frame: Any, matrix: Any, y: Array) -> Rows:
@@ -128,7 +130,7 @@ def formula_design(
     reads = {term: _used(term, frame) for term in right}
     used = _merged(reads.values())
     table = prepared(frame, used)
-    categories = tuple(name for name in used if table[name].dtype.kind not in "bif")
+    categories = {name: table[name].dtype for name in used if table[name].dtype.kind not in "bif"}
     factors = [factor.expr.replace("`", "") for term in right for factor in term.factors]
     wrapped = [name for name in used if any(text.startswith((f"C({name})", f"C({name},")) for text in factors)]
     check_levels(table, [*wrapped, *(name for name in categories if name in factors)])
@@ -189,7 +191,7 @@ def _merged(uses: Iterable[dict[str, bool]]) -> dict[str, bool]:
 def _materialise(spec: Any, table: Any) -> Any:
     from formulaic.errors import DataMismatchWarning, FormulaicError
 
-    with warnings.catch_warnings(), np.errstate(all="ignore"):
+    with _WARNING_FILTERS, warnings.catch_warnings(), np.errstate(all="ignore"):
         warnings.simplefilter("error", DataMismatchWarning)
         try:
             return spec.get_model_matrix(table, context=_CONTEXT, output="numpy", na_action="ignore")

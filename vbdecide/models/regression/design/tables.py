@@ -68,6 +68,22 @@ def prepared(frame: "pd.DataFrame", used: Mapping[str, bool]) -> "pd.DataFrame":
     return pd.DataFrame(columns, index=frame.index, copy=False)
 
 
+def as_category(values: "pd.Series", dtype: Any) -> "pd.Series":
+    """New values of a column that held no numbers, in the data's own ``dtype``, so that they compare as it did."""
+    import pandas as pd
+
+    if not isinstance(dtype, pd.CategoricalDtype):
+        return values.astype(str)
+    known = dtype.categories
+    plain = values.astype(object)
+    codes = known.get_indexer(plain)
+    # Categories such as intervals or numbers can arrive as their text.
+    codes = np.where(codes < 0, known.astype(str).get_indexer(plain.astype(str)), codes)
+    if (codes < 0).any():
+        raise InputError(f"The categories {set(plain[codes < 0])} are not among the model's; use known ones.")
+    return pd.Series(pd.Categorical.from_codes(codes, dtype=dtype), index=values.index)
+
+
 def _refuse_numbers_as_text(name: str, values: "pd.Series") -> None:
     numeric = values.iloc[:1000].str.fullmatch(r"\s*[-+$€£]?[\d.,]*\d([eE][-+]?\d+)?\s*%?\s*")
     if numeric.mean() > 0.5:

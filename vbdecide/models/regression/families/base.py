@@ -23,6 +23,7 @@ class ResponseFamily(ABC):
     """A distribution of the response given the linear predictor and the positive parameters in ``scales``."""
 
     scales: ClassVar[tuple[str, ...]] = ()
+    mean_uses_scales: ClassVar[bool] = False
 
     def check(self, rows: Rows, response: str) -> None:  # noqa: B027
         """Raise if a response is outside the support."""
@@ -46,6 +47,10 @@ class ResponseFamily(ABC):
     @abstractmethod
     def quantile(self, u: Array, eta: Array, scales: Sequence[Array], trials: Any) -> Array:
         """The inverse distribution function at ``u``, which has the shape of ``eta``."""
+
+    @abstractmethod
+    def distribution(self, eta: Array, scales: Sequence[Array], trials: Any) -> Any:
+        """The response as a frozen SciPy distribution."""
 
 
 class RowFamily(ResponseFamily):

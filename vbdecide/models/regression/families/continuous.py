@@ -43,9 +43,16 @@ class NormalFamily(ResponseFamily):
     def quantile(self, u: Array, eta: Array, scales: Sequence[Array], trials: Any) -> Array:
         return eta + scales[0] * special.ndtri(u)
 
+    def distribution(self, eta: Array, scales: Sequence[Array], trials: Any) -> Any:
+        from scipy import stats
+
+        return stats.norm(eta, scales[0])
+
 
 class LogNormalFamily(NormalFamily):
     """The response's logarithm is normal with sd ``sigma``."""
+
+    mean_uses_scales = True
 
     def check(self, rows: Rows, response: str) -> None:
         refuse(rows.y <= 0, rows, response, "the lognormal family needs values above 0")
@@ -59,6 +66,11 @@ class LogNormalFamily(NormalFamily):
 
     def quantile(self, u: Array, eta: Array, scales: Sequence[Array], trials: Any) -> Array:
         return np.exp(super().quantile(u, eta, scales, trials))
+
+    def distribution(self, eta: Array, scales: Sequence[Array], trials: Any) -> Any:
+        from scipy import stats
+
+        return stats.lognorm(scales[0], scale=np.exp(eta))
 
 
 class StudentFamily(RowFamily):
@@ -105,3 +117,8 @@ class StudentFamily(RowFamily):
 
     def quantile(self, u: Array, eta: Array, scales: Sequence[Array], trials: Any) -> Array:
         return eta + scales[0] * special.stdtrit(scales[1], u)
+
+    def distribution(self, eta: Array, scales: Sequence[Array], trials: Any) -> Any:
+        from scipy import stats
+
+        return stats.t(scales[1], eta, scales[0])

@@ -64,6 +64,11 @@ class Binomial(RowFamily):
             return (u * (1 + np.exp(eta)) > 1).astype(float)
         return _flat(counts.binomial_quantile, u, eta, trials)
 
+    def distribution(self, eta: Array, scales: Sequence[Array], trials: Any) -> Any:
+        from scipy import stats
+
+        return stats.bernoulli(special.expit(eta)) if trials is None else stats.binom(trials, special.expit(eta))
+
 
 class Poisson(RowFamily):
     """Counts with a log link."""
@@ -92,6 +97,11 @@ class Poisson(RowFamily):
 
     def quantile(self, u: Array, eta: Array, scales: Sequence[Array], trials: Any) -> Array:
         return _flat(counts.poisson_quantile, u, np.exp(eta))
+
+    def distribution(self, eta: Array, scales: Sequence[Array], trials: Any) -> Any:
+        from scipy import stats
+
+        return stats.poisson(np.exp(eta))
 
 
 class NegativeBinomial(Poisson):
@@ -135,3 +145,8 @@ class NegativeBinomial(Poisson):
 
     def quantile(self, u: Array, eta: Array, scales: Sequence[Array], trials: Any) -> Array:
         return _flat(counts.negative_binomial_quantile, u, np.exp(eta), scales[0])
+
+    def distribution(self, eta: Array, scales: Sequence[Array], trials: Any) -> Any:
+        from scipy import stats
+
+        return stats.nbinom(scales[0], special.expit(np.log(scales[0]) - eta))
