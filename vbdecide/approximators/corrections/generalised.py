@@ -1,8 +1,9 @@
 """Generalised variational Bayes: a loss takes the place of the negative log likelihood."""
 
+import copy
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -14,58 +15,28 @@ from vbdecide.core.batches import batches
 from vbdecide.core.errors import InputError, check_finite, check_level, check_positive
 from vbdecide.core.estimate import Estimate
 from vbdecide.core.sample import Sample
-from vbdecide.core.types import Array, Seed, Values
+from vbdecide.core.types import Array, Seed
 from vbdecide.distributions.densities import Mixture
-from vbdecide.models.base import BaseModel
-from vbdecide.numerics.chunked import chunks, log_ratios
+from vbdecide.models.base import BaseModel, DerivedModel
+from vbdecide.numerics.chunked import chunks, log_ratios, log_ratios_at
 from vbdecide.numerics.differences import numerical_gradient
 
 _DRAWS = 4000
+_CELLS = 2**20
 
 
-class _OnParameters(BaseModel):
-    """Another density over the parameters of ``base``."""
-
-    def __init__(self, base: BaseModel) -> None:
-        self.base, self.dim, self.parameter_names = base, base.dim, base.parameter_names
-        self.coords, self.index_base, self.differentiable = base.coords, base.index_base, base.differentiable
-
-    def logp_and_grad(self, z: Array) -> tuple[Array, Array]:
-        with np.errstate(all="ignore"):
-            values = self.logp(z)
-            return values, numerical_gradient(self.logp, z, values)
-
-    def constrain(self, z: Array) -> dict[str, Array]:
-        return self.base.constrain(z)
-
-    def unconstrain(self, values: Values) -> Array:
-        return self.base.unconstrain(values)
-
-    def initial_point(self) -> Array:
-        return self.base.initial_point()
-
-    def predictive(self, new_rows: Any = None) -> Callable[[Values, np.random.Generator], Array]:
-        return self.base.predictive(new_rows)
-
-    def expected(self, new_rows: Any = None) -> Callable[[Values], Array]:
-        return self.base.expected(new_rows)
-
-
-class _Prior(_OnParameters):
-    """The prior of a model that knows it apart from its likelihood, and otherwise the whole density."""
-
-    def logp(self, z: Array) -> Array:
-        prior = self.base.log_prior(z)
-        return self.base.logp(z) if prior is None else prior
-
-
-class GibbsPosterior(_OnParameters):
-    """The prior times exp(-learning_rate * loss)."""
+class GibbsPosterior(DerivedModel):
+    """The prior times exp(-learning_rate * loss). Its rows are the observations that the loss gives a value for."""
 
     def __init__(self, base: BaseModel, objective: "Generalised") -> None:
         super().__init__(base)
-        self.prior, self.objective = _Prior(base), objective
+        self.prior, self.objective = base.prior_model(), objective
         self.differentiable = base.differentiable and objective.differentiable
+        with np.errstate(all="ignore"):
+            count = self.losses(base.initial_point()[None]).shape[1]
+        self.n_rows = count if count > 1 else None
+        self._columns, self._batch = np.arange(count), int(np.clip(_CELLS // count, 1, 256))
+        self._weights = np.full(count, objective.learning_rate)
 
     def losses(self, z: Array) -> Array:
         """The user's losses, shape (draws, observations); one column if the loss gives only their sum."""
@@ -81,10 +52,31 @@ class GibbsPosterior(_OnParameters):
     def log_prior(self, z: Array) -> Array:
         return self.prior.logp(z)
 
-    def logp(self, z: Array) -> Array:
+    def prior_model(self) -> BaseModel:
+        return self.prior
+
+    def log_likelihood(self, z: Array) -> Array:
         with np.errstate(all="ignore"):
-            total = np.concatenate([self.losses(z[rows]).sum(axis=1) for rows in batches(len(z), 256)])
-            return np.asarray(np.fmax(self.prior.logp(z) - self.objective.learning_rate * total, -np.inf))
+            parts = [self.losses(z[rows])[:, self._columns] @ self._weights for rows in batches(len(z), self._batch)]
+        return -np.concatenate(parts)
+
+    def logp(self, z: Array) -> Array:
+        return self._total(self.prior.logp(z), self.log_likelihood(z))
+
+    def logp_and_grad(self, z: Array) -> tuple[Array, Array]:
+        (prior, slope), likelihood = self.prior.logp_and_grad(z), self.log_likelihood(z)
+        with np.errstate(all="ignore"):
+            return self._total(prior, likelihood), slope + numerical_gradient(self.log_likelihood, z, likelihood)
+
+    @staticmethod
+    def _total(prior: Array, likelihood: Array) -> Array:
+        # The loss need not be defined where the prior has no mass.
+        return prior + np.where(prior == -np.inf, 0, likelihood)
+
+    def on_rows(self, index: Array, weight: float = 1.0) -> Self:
+        other = copy.copy(self)
+        other.n_rows, other._columns, other._weights = len(index), self._columns[index], weight * self._weights[index]
+        return other
 
 
 @dataclass(frozen=True)
@@ -92,8 +84,9 @@ class Generalised(Objective):
     """Minimise E loss + KL(q || prior) / learning_rate.
 
     This is reverse KL against the Gibbs posterior, which becomes the result's ``model``, so references and
-    reports judge the fit against it. The model given to ``fit`` supplies the parameters and the prior: a built-in
-    model's likelihood is set aside, and the whole density of a ``vb.Model`` is taken as the prior.
+    reports judge the fit against it. The model given to ``fit`` supplies the parameters and the prior, and
+    its likelihood is set aside. A ``vb.Model`` that was not written in parts is taken as the prior. Any other
+    model whose prior cannot be told from its likelihood is refused. See Bissiri, Holmes and Walker (2016).
 
     Parameters
     ----------
@@ -177,10 +170,15 @@ def pac_bayes_bound(
     model, density = model_and_density(approximation, "pac_bayes_bound")
     if not isinstance(model, GibbsPosterior):
         raise InputError("pac_bayes_bound needs a fit made with the Generalised objective.")
+    if model.prior_uses_data:
+        raise InputError(
+            "The model's default priors are scaled to the data, and the bound holds only for a prior chosen "
+            "without them; give every prior yourself."
+        )
     (low, high), generator = (check_finite("Each limit", end) for end in limits), np.random.default_rng(rng)
     surprise, rate = -np.log1p(-check_level("confidence", confidence)), model.objective.learning_rate
     z = density.sample(_DRAWS, generator)
-    if (n := model.losses(z[:1]).shape[1]) == 1:
+    if (n := model.n_rows) is None:
         raise InputError("The loss gives one number; for a PAC-Bayes bound return the loss of each observation.")
     risks = np.empty(_DRAWS)
     for rows in chunks(_DRAWS, n):
@@ -189,7 +187,7 @@ def pac_bayes_bound(
             raise InputError(f"Some losses lie outside limits={limits}; the bound needs limits that always hold.")
         risks[rows] = losses.mean(axis=1)
     mass, sample = _log_mass(model.prior, generator), Sample.of(risks)
-    excess = density.log_prob(z) - model.prior.logp(z) + mass.value
+    excess = mass.value - log_ratios_at(model.prior, density, z)
 
     def widened(values: Array, share: float) -> tuple[float, float, float]:
         own = sample.estimate(values)
