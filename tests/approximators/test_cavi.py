@@ -6,7 +6,6 @@ from scipy import special, stats
 
 import vbdecide as vb
 from tests.models.examples import EXACT, table
-from vbdecide.approximators.cavi.method import coordinate_ascent
 from vbdecide.models import priors
 
 Y = np.random.default_rng(0).normal(3, 2, 40)
@@ -21,7 +20,7 @@ MODELS = {name: EXACT[name] for name in ("gaussian", "conjugate", "known noise",
 @pytest.mark.parametrize("name", MODELS)
 def test_trace_rises_to_the_true_elbo_of_a_stationary_point(name):
     model = MODELS[name]()
-    q = pickle.loads(pickle.dumps(coordinate_ascent(model, rng=0)))
+    q = pickle.loads(pickle.dumps(vb.fit(model, "cavi", rng=0)))
     trace = q.convergence.trace
     assert q.convergence.converged
     assert (np.diff(trace) >= 0).all()
@@ -64,7 +63,7 @@ def test_mixture_agrees_with_scikit_learn(iris):
         df=peer.degrees_of_freedom_prior_,
         scatter=peer.covariance_prior_,
     )
-    q = coordinate_ascent(model, rng=0)
+    q = vb.fit(model, "cavi", rng=0)
     factors = q.density.factors
     ours, theirs = np.argsort(factors.mean[:, 0]), np.argsort(peer.means_[:, 0])
     assert q.convergence.converged
@@ -85,7 +84,7 @@ def test_mixture_elbo_counts_every_constant(iris):
     model = vb.models.bayesian_mixture(
         iris + 300 * (np.arange(150) % 3)[:, None] * [1, 0], 3, scatter=1, mean_precision=1e-6
     )
-    q = coordinate_ascent(model, rng=0)
+    q = vb.fit(model, "cavi", rng=0)
     z = q.density.sample(200, np.random.default_rng(0))
     np.testing.assert_allclose(model.logp(z) - q.density.log_prob(z), q.convergence.trace[-1], atol=1e-6)
     grad = model.logp_and_grad(z := q.density.sample(8000, np.random.default_rng(0)))[1]
@@ -109,12 +108,12 @@ def test_mixture_density_matches_scipy(iris):
 
 def test_overlapping_clusters_climb_for_long_and_one_seed_gives_one_result():
     model = vb.models.bayesian_mixture(table()["size"], 4)
-    first, second = (coordinate_ascent(model, rng=1).convergence for _ in range(2))
+    first, second = (vb.fit(model, "cavi", rng=1).convergence for _ in range(2))
     assert first == second
     assert first.converged
     assert len(first.trace) > 20
 
 
-def test_other_models_are_refused():
-    with pytest.raises(vb.InputError, match="use 'meanfield'"):
-        coordinate_ascent(vb.models.glm("hit ~ x", table(), "bernoulli"), rng=0)
+def test_a_large_model_without_exact_updates_is_refused():
+    with pytest.raises(vb.InputError, match="limited to 50"):
+        vb.fit(vb.Model(lambda p: -p["x"] @ p["x"], {"x": vb.real(51)}), "cavi", rng=0)

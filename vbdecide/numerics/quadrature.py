@@ -200,12 +200,16 @@ class Tabulated(Density):
         return result - _place(self.frame, u)[1]
 
 
-def tabulate(log_density: LogDensity, modes: Sequence[Gaussian], tolerance: float = 0.004) -> Tabulated:
+def tabulate(
+    log_density: LogDensity, modes: Sequence[Gaussian], tolerance: float = 0.004, *, checked_draws: int = _CHECKED_DRAWS
+) -> Tabulated:
     """Normalise a density whose ``modes`` are known, heaviest first, or raise :class:`Declined`.
 
     ``tolerance`` bounds the relative error of the coarser interpolant; that of the result is far smaller.
+    The table is compared with the density at ``checked_draws`` of its own draws.
     """
-    return _tabulate(log_density, modes[0], _first_edges(modes), tolerance, _WIDEST)
+    table = _tabulate(log_density, modes[0], _first_edges(modes), tolerance, _WIDEST)
+    return _checked(table, log_density, checked_draws) if checked_draws else table
 
 
 def tabulate_log_scales(log_density: LogDensity, start: Array, tolerance: float) -> Tabulated:
@@ -213,7 +217,8 @@ def tabulate_log_scales(log_density: LogDensity, start: Array, tolerance: float)
     widest = float(np.arcsinh(_LOG_SCALE_REACH / _LINEAR_SDS))
     edges = [np.linspace(-widest, widest, 13) for _ in start]
     with np.errstate(all="ignore"):
-        return _tabulate(log_density, Gaussian(start, np.ones(len(start))), edges, tolerance, widest)
+        table = _tabulate(log_density, Gaussian(start, np.ones(len(start))), edges, tolerance, widest)
+        return _checked(table, log_density, _CHECKED_DRAWS)
 
 
 def _tabulate(
@@ -230,9 +235,11 @@ def _tabulate(
     log_shares = _cells(boxes.values[kept]) + log_cell - log_total
     massive = boxes.values.reshape(len(boxes.low), -1).max(axis=1) > log_total - 10
     boundary = integrand.nodes(boxes.low[massive], boxes.width[massive])[0][boxes.values[massive].ravel() == -_DEEPEST]
-    table = Tabulated(frame, boxes.low[kept], boxes.width[kept], log_shares, log_total + integrand.top, boundary)
+    return Tabulated(frame, boxes.low[kept], boxes.width[kept], log_shares, log_total + integrand.top, boundary)
 
-    z = table.sample(_CHECKED_DRAWS, np.random.default_rng(0))
+
+def _checked(table: Tabulated, log_density: LogDensity, draws: int) -> Tabulated:
+    z = table.sample(draws, np.random.default_rng(0))
     gaps = log_density(z) - table.log_prob(z) - table.log_total
     if not (np.mean(np.abs(gaps)) < 0.15 and abs(np.mean(gaps)) < 0.03):
         raise Declined("the density is too rough to interpolate")

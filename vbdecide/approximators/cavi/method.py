@@ -1,7 +1,7 @@
-"""Exact coordinate ascent: each factor in turn is set to its optimum, so the ELBO never falls."""
+"""Coordinate ascent: each factor in turn is set to its optimum, exactly where a model is conjugate."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
@@ -10,10 +10,11 @@ from scipy import linalg, special
 
 from vbdecide.approximators.approximation import Convergence, DensityApproximation, Method
 from vbdecide.approximators.cavi.factors import GaussianWithScale, MixtureFactors, ScaleFactor
+from vbdecide.approximators.cavi.free_form import MOST_COORDINATES, free_form_ascent
 from vbdecide.approximators.cavi.hierarchy import hierarchy_sweeps
-from vbdecide.core.errors import InputError
+from vbdecide.approximators.variational.method import Variational
+from vbdecide.core.errors import InputError, check_positive
 from vbdecide.core.runtime import progress
-from vbdecide.core.types import Seed
 from vbdecide.distributions.densities import LOG_ROOT_TWO_PI, Density, Gaussian
 from vbdecide.models.base import BaseModel
 from vbdecide.models.hierarchy import NormalHierarchy
@@ -29,48 +30,66 @@ _MOST_HIERARCHY_ROUNDS = 300
 _SINGLE_SWEEPS = 100
 _MIXTURE_STARTS = 4
 _GAIN = 1e-9
+_PILOT_TOLERANCE = 0.05
 
 
 @dataclass(frozen=True)
 class CoordinateAscent(Method):
-    """Exact mean-field updates, for the built-in models that have them; see :func:`coordinate_ascent`."""
+    """Mean-field factors of any shape, each set in turn to exp E[log p] over the others.
+
+    The conjugate built-in models have exact updates. Any other model of up to 50 unconstrained coordinates gets
+    one factor for each coordinate, tabulated on an adaptive grid. See Blei, Kucukelbir and McAuliffe (2017).
+
+    Parameters
+    ----------
+    free_form
+        Use the grid even where exact updates exist.
+    start
+        For the grid, as in :class:`Variational`: the ascent begins at the mean-field Gaussian nearest to this.
+    tolerance
+        For the grid, the Monte Carlo error to allow in each centre (in posterior sds) and log width.
+    """
+
+    free_form: bool = False
+    start: Any = None
+    tolerance: float = 0.01
+
+    def __post_init__(self) -> None:
+        check_positive("tolerance", self.tolerance)
 
     def run(self, model: BaseModel, rng: np.random.Generator) -> DensityApproximation:
-        return replace(coordinate_ascent(model, rng=rng), settings=self)
+        density: Density
+        if runs := [] if self.free_form else _exact_sweeps(model, rng):
+            density, record = max(map(_climb, runs), key=lambda result: result[1].trace[-1])
+        elif model.dim > MOST_COORDINATES:
+            raise InputError(
+                f"Coordinate ascent on a grid is limited to {MOST_COORDINATES} parameters, but the model has "
+                f"{model.dim}; use 'meanfield'."
+            )
+        else:
+            pilot = Variational(start=self.start, tolerance=_PILOT_TOLERANCE).run(model, rng)
+            density, record = free_form_ascent(model, pilot.density.as_gaussian(), self.tolerance, rng)
+        return DensityApproximation(method="cavi", model=model, density=density, convergence=record, settings=self)
 
 
-def coordinate_ascent(model: BaseModel, *, rng: Seed = None) -> DensityApproximation:
-    """The mean-field optimum of a built-in model that has exact updates.
-
-    The factors are: each coordinate of a Gaussian target, or of a regression with known noise; the
-    coefficients together and the noise of any other conjugate regression; ``mu``, ``tau`` and each group
-    of a normal hierarchy; and the weights, each component and each assignment of a mixture model. Only
-    the mixture model uses ``rng``, for several starts, and its ELBO also covers the assignments.
-    """
-    generator, most = np.random.default_rng(rng), _MOST_SWEEPS
-    exact: Any = model.exact_posterior() if isinstance(model, GaussianTarget | ConjugateRegression) else None
-    runs: list[Sweeps]
+def _exact_sweeps(model: BaseModel, rng: np.random.Generator) -> list[Sweeps]:
+    """The runs of exact updates, of which the best is kept; none if the model is not conjugate."""
     if isinstance(model, BayesianMixture):
-        runs = [_mixture_sweeps(model, generator) for _ in range(_MIXTURE_STARTS)]
-    elif isinstance(model, NormalHierarchy):
-        runs, most = [hierarchy_sweeps(model)], _MOST_HIERARCHY_ROUNDS
-    elif exact is not None:
-        sweeps: Any = _gaussian_sweeps if isinstance(exact.density, Gaussian) else _regression_sweeps
-        runs = [sweeps(exact.density, exact.log_evidence)]
-    else:
-        raise InputError(
-            "Exact coordinate ascent exists only for gaussian, linear_regression, normal_hierarchy, eight_schools "
-            "and bayesian_mixture; use 'meanfield' for this model."
-        )
-    density, record = max((_climb(run, most) for run in runs), key=lambda result: result[1].trace[-1])
-    return DensityApproximation(method="cavi", model=model, density=density, convergence=record)
+        return [islice(_mixture_sweeps(model, rng), _MOST_SWEEPS) for _ in range(_MIXTURE_STARTS)]
+    if isinstance(model, NormalHierarchy):
+        return [islice(hierarchy_sweeps(model), _MOST_HIERARCHY_ROUNDS)]
+    exact: Any = model.exact_posterior() if isinstance(model, GaussianTarget | ConjugateRegression) else None
+    if exact is None:
+        return []
+    sweeps: Any = _gaussian_sweeps if isinstance(exact.density, Gaussian) else _regression_sweeps
+    return [islice(sweeps(exact.density, exact.log_evidence), _MOST_SWEEPS)]
 
 
-def _climb(sweeps: Sweeps, most: int) -> tuple[Density, Convergence]:
+def _climb(sweeps: Sweeps) -> tuple[Density, Convergence]:
     first, best = next(sweeps)
-    trace, converged, message = [first], False, f"The ELBO was still rising after {most} sweeps; try 'meanfield'."
+    trace, converged, message = [first], False, "The ELBO was still rising at the last sweep; try 'meanfield'."
     with progress("Coordinate ascent", unit="sweep") as bar:
-        for elbo, density in islice(sweeps, most):
+        for elbo, density in sweeps:
             bar.update()
             gain, rounding = elbo - trace[-1], 1e-13 * abs(elbo)
             if gain >= 0:
