@@ -1,13 +1,15 @@
 from .amortised.encoder import AmortisationGap, Collapse, Encoder
+from .amortised.own_encoder import Amortised
 from .amortised.training import train_autoencoder, train_encoder
 from .approximation import Approximation, Convergence, DensityApproximation, Method
+from .cavi.method import CoordinateAscent
 from .corrections.asymptotics import MeanFieldPrediction, predict_meanfield
 from .corrections.bootstrap import BootstrapCalibrated, bootstrap_calibrated
 from .corrections.generalised import Generalised, GibbsPosterior, PacBayesBound, pac_bayes_bound
 from .corrections.importance import ParetoSmoothed, WeightedApproximation, evidence_bound, pareto_smoothed
 from .corrections.loss_calibration import LossCalibrated
 from .corrections.tilting import Tilt, WorstRisk, tilt, worst_risk
-from .fit import CoordinateAscent
+from .user_defined import UserFit, unconstrained_fit
 from .variational.families import BlockMeanField, Family, FullRank, GaussianMixture, LowRank, MeanField, StudentT
 from .variational.gradients import Minibatch
 from .variational.laplace import Laplace, Mode, find_mode
@@ -19,6 +21,7 @@ from .variational.refinement import refine
 __all__ = [
     "Alpha",
     "AmortisationGap",
+    "Amortised",
     "Approximation",
     "BlockMeanField",
     "BootstrapCalibrated",
@@ -49,6 +52,7 @@ __all__ = [
     "ReverseKL",
     "StudentT",
     "Tilt",
+    "UserFit",
     "Variational",
     "WeightedApproximation",
     "WorstRisk",
@@ -64,5 +68,6 @@ __all__ = [
     "tilt",
     "train_autoencoder",
     "train_encoder",
+    "unconstrained_fit",
     "worst_risk",
 ]

@@ -1,13 +1,23 @@
 """Where an approximation's error comes from, in KL and in regret."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from scipy import special
 
+from vbdecide.approximators.amortised.encoder import AMORTISED
 from vbdecide.approximators.approximation import Approximation
-from vbdecide.approximators.variational.refinement import refine
+from vbdecide.approximators.cavi.free_form import Product
+from vbdecide.approximators.cavi.method import CoordinateAscent
+from vbdecide.approximators.projection import clearly_best, elbo_replicates, mean_of, project
+from vbdecide.approximators.user_density import UserDensity
+from vbdecide.approximators.variational.families import Family, MeanField
+from vbdecide.approximators.variational.method import Variational
+from vbdecide.approximators.variational.refinement import own_settings, refine
 from vbdecide.core.compute_budget import ComputeBudget
 from vbdecide.core.draws import Draws, Source
 from vbdecide.core.errors import FitError, InputError, check_count
@@ -18,7 +28,8 @@ from vbdecide.core.types import Array, Seed
 from vbdecide.decisions.decision import Decision
 from vbdecide.decisions.quantities.view import View
 from vbdecide.distributions.densities import Gaussian
-from vbdecide.evaluation.inputs import bind, draws_of, find_reference
+from vbdecide.evaluation.inputs import bind, draws_of, find_model, find_reference
+from vbdecide.evaluation.pairing import pair
 from vbdecide.evaluation.report import wording
 from vbdecide.evaluation.report.measure import densities
 from vbdecide.evaluation.sequential import ALPHA, Settled, settle
@@ -30,9 +41,9 @@ from vbdecide.regret.interval import regret
 if TYPE_CHECKING:
     import pandas as pd
 
-_REFINEMENTS = 3
+_REPEATS = 3
+_TOLERANCE = 0.002
 _RESAMPLES = 200
-_DENSITY_DRAWS = 4096
 _OUTCOMES = 2**16
 
 
@@ -40,11 +51,17 @@ _OUTCOMES = 2**16
 class ErrorBudget:
     """Regret and KL by source. Only the sources that apply are present.
 
-    ``family`` is what the family's best member still loses, and ``optimisation`` (or ``amortisation``,
-    for an encoder) is what this fit loses on top. Those two add up to the fit's own regret and KL; the second
-    can be negative in regret, since a better KL need not be a better decision. ``draws`` is the expected
-    cost of acting on only so many draws. ``statistical`` is what even the exact posterior's action loses
-    against the truth.
+    Attributes
+    ----------
+    regret, kl
+        Estimates by source, where KL is KL(fit || posterior). ``family`` is what the whole family's best member
+        still loses. ``objective`` is what a method adds by aiming at something other than the ELBO, and
+        ``optimisation`` (``amortisation``, for an encoder) is what it adds by missing its aim. These add up to the
+        fit's own regret and KL, which stand undivided as ``approximation`` if the family is unknown. A share of
+        regret can be negative, since a better KL need not be a better decision. ``draws`` is the expected cost of
+        acting on only so many draws. ``statistical`` is what even the exact posterior's action loses.
+    tolerance
+        The regret that does not matter.
     """
 
     regret: dict[str, Estimate]
@@ -72,23 +89,80 @@ class ErrorBudget:
     __repr__ = __str__
 
 
+@dataclass(frozen=True, eq=False)
+class _Route:
+    """Steps from a fit to its family's best member, each with the source of error that it removes.
+
+    ``repeats`` are independent searches for the last stage; their spread is the noise of the optimiser.
+    ``rest`` is the source of what that stage still loses, and ``proven`` says that it is the family's best.
+    """
+
+    steps: list[tuple[str, Approximation]]
+    repeats: list[Approximation]
+    rest: str = "family"
+    proven: bool = True
+
+
+def _route(fit: Approximation, family: Family | str | None, rng: np.random.Generator) -> _Route:
+    settings, missed = fit.settings, "amortisation" if fit.method == AMORTISED else "optimisation"
+    if fit.model is None or fit.density is None:
+        return _Route([], [fit], "approximation")
+    if isinstance(settings, CoordinateAscent) and family is None:
+        # Exact updates are their own optimum, but an ascent on a grid keeps to the mode that it began at.
+        starts = [project(fit, MeanField(), settings.tolerance, rng)[1]] if isinstance(fit.density, Product) else []
+        best = clearly_best(fit, [replace(settings, start=start).run(fit.model, rng) for start in starts], rng)
+        return _Route([(missed, best)], [best])
+    if family is None and isinstance(fit.density, UserDensity):
+        if settings is None:
+            return _Route([], [fit], "approximation")
+        best = clearly_best(fit, [settings.run(fit.model, rng) for _ in range(_REPEATS)], rng)
+        return _Route([(missed, best)], [best], proven=False)
+    members = (own_settings(fit, "error_budget") if family is None else Variational(family)).family
+    assert isinstance(members, Family)
+    local, best = project(fit, members, _TOLERANCE, rng)
+    repeats = [best, *(refine(best, rng=rng) for _ in range(_REPEATS - 1))]
+    if settings is None or settings.maximises_elbo:
+        return _Route([(missed, best)], repeats)
+    aim = refine(fit, rng=rng) if isinstance(settings, Variational) else fit
+    # An objective that covers every mode has no wrong one to be stuck in.
+    covering = isinstance(settings, Variational) and settings.objective.covering
+    stuck = [] if covering or best is local else [("objective", local)]
+    return _Route([(missed, aim), *stuck, (missed if stuck else "objective", best)], repeats)
+
+
+def _shares(
+    fit: Approximation, route: _Route, last: Approximation, cost: Callable[[Approximation], Array]
+) -> dict[str, Array]:
+    """The fall in ``cost`` along the route, by source, when the route ends at ``last``."""
+    stages = [fit, *(stage for _, stage in route.steps[:-1]), last]
+    costs = {stage: cost(stage) for stage in dict.fromkeys(stages)}
+    shares: dict[str, Array] = {}
+    for (source, _), (before, after) in zip(route.steps, pairwise(stages), strict=False):
+        shares[source] = shares.get(source, 0) + costs[before] - costs[after]
+    return dict(sorted(shares.items()))
+
+
 @one_thread()
 def error_budget(
     approx: Any,
     decision: Decision,
     reference: Any = "auto",
     *,
+    model: Any = None,
+    family: Family | str | None = None,
     truth: Any = None,
     held_out: Any = None,
     draws: int | None = None,
     rng: Seed = None,
 ) -> ErrorBudget:
-    """Split an approximation's error among its family, its optimisation, its draws and the data.
+    """Split an approximation's error among its family, its objective, its optimisation, its draws and the data.
 
     Parameters
     ----------
-    approx, decision, reference
-        As in :func:`vbdecide.evaluate`. The approximation must know its model and density.
+    approx, decision, reference, model
+        As in :func:`vbdecide.evaluate`. The approximation must be a fit that can draw; KL needs its density.
+    family
+        A variational family or its name, for a fit of your own whose family cannot be read from its density.
     truth
         The true parameters by name, as in a simulation.
     held_out
@@ -103,64 +177,69 @@ def error_budget(
     ErrorBudget
         Regret and KL by source; print it, or call ``to_frame``.
     """
-    fit, generator = as_approximation(approx), np.random.default_rng(rng)
-    if isinstance(fit, Draws) or fit.model is None or fit.density is None:
-        raise InputError("An error budget needs a fit with its model and density, not draws; pass the fit itself.")
+    fit, generator = as_approximation(approx, model), np.random.default_rng(rng)
+    if isinstance(fit, Draws):
+        raise InputError("An error budget needs a fit that can draw more, not draws; pass the fit itself.")
     if truth is not None and held_out is not None:
         raise InputError("Give truth or held_out, not both.")
-    decision, optima = bind(decision, fit.model), [refine(fit, rng=generator) for _ in range(_REFINEMENTS)]
-    optimum = optima[0]
-    found = find_reference(reference, fit.model, fit, ComputeBudget(), generator)
-    assert found is not None
-    # With the same noise, two equal fits pick the same action.
-    seeds = generator.integers(2**31, size=_REFINEMENTS)
-    pairs = [
-        [draws_of(side, decision, np.random.default_rng(seed)) for side in (fit, again)]
-        for seed, again in zip(seeds, optima, strict=True)
-    ]
-    settled = settle(pairs[0][1], decision, found, ComputeBudget(), generator)
+    model = find_model(fit, model, reference)
+    if (found := find_reference(reference, model, fit, ComputeBudget(), generator)) is None:
+        raise InputError("An error budget needs the true posterior; pass model=... or a reference.")
+    decision, route = bind(decision, model), _route(fit, family, generator)
+    best, seeds = route.repeats[0], generator.integers(2**31, size=len(route.repeats)).tolist()
+    settled = settle(
+        draws_of(best, decision, np.random.default_rng(seeds[0])), decision, found, ComputeBudget(), generator
+    )
     if failures := settled.reference.diagnostics.failures:
         raise FitError(f"The reference cannot be trusted. {' '.join(failures)}")
 
-    def scores(side_draws: Draws) -> Array:
-        return settled.truth.scores(DecisionDraws.of(decision, side_draws, settled.simulation).best_actions())
-
-    source = "amortisation" if fit.method == "amortised" else "optimisation"
-    plain, sample = [scores(unrefined) for unrefined, _ in pairs], settled.truth.sample
-    gains = [before - scores(refined) for before, (_, refined) in zip(plain, pairs, strict=True)]
-    # The optimum is itself found with noise, which repeating it shows.
-    noise = special.stdtrit(_REFINEMENTS - 1, 1 - ALPHA / 2) * np.std(np.array(gains) @ sample.weights, ddof=1)
-    regrets = {
-        "family": _widened(settled.findings.total.regret, noise, least=0.0),
-        source: _widened(sample.estimate(gains[0]), noise),
-    }
-    gap = densities(optimum, settled.reference, generator).get("elbo_gap")
-    kl = ({} if gap is None else {"family": gap}) | {source: _elbo_gain(fit, optimum, generator)}
+    regrets, kl = _regrets(fit, route, settled, seeds), {}
+    if fit.density is not None:
+        gap = densities(best, settled.reference, generator).get("elbo_gap")
+        shares = _shares(fit, route, best, lambda stage: -elbo_replicates(stage, seeds[0]))
+        kl = ({} if gap is None else {route.rest: gap}) | {source: mean_of(share) for source, share in shares.items()}
+    if not route.proven:
+        note = f"The best of {_REPEATS + 1} runs of the method stands for the family's best."
+        kl = {s: replace(e, kind="upper_bound" if s == route.rest else "lower_bound", note=note) for s, e in kl.items()}
     if draws is not None:
         count = check_count("draws", draws, 2)
+        many = _scores(settled, draws_of(fit, decision, generator))
         samples = (fit.sample(count, rng=generator) for _ in range(_RESAMPLES))
-        excess = np.array([sample.weights @ (scores(few) - plain[0]) for few in samples])
+        excess = np.array([settled.truth.sample.weights @ (_scores(settled, few) - many) for few in samples])
         regrets["draws"] = Sample.of(excess).estimate(excess)
         if isinstance(fit.density, Gaussian):
             kl["draws"] = _kl_of_refit(fit.density, count)
     if truth is not None or held_out is not None:
-        regrets["statistical"] = _statistical(decision, settled, fit.model, truth, held_out, generator)
+        regrets["statistical"] = _statistical(decision, settled, model, truth, held_out, generator)
     return ErrorBudget(regrets, kl, settled.findings.total.tolerance.value)
+
+
+def _scores(settled: Settled, draws: Draws) -> Array:
+    """Each row's part, under the reference, in the risk of the action that ``draws`` pick."""
+    decision = settled.truth.decision
+    paired = pair(draws, settled.truth.draws, decision)[0]
+    return settled.truth.scores(DecisionDraws.of(decision, paired, settled.simulation).best_actions())
+
+
+def _regrets(fit: Approximation, route: _Route, settled: Settled, seeds: list[int]) -> dict[str, Estimate]:
+    """The regret of the route's end and of each step. With the same noise, two equal fits pick the same action."""
+
+    def cost(seed: int, stage: Approximation) -> Array:
+        return _scores(settled, draws_of(stage, settled.truth.decision, np.random.default_rng(seed)))
+
+    sample = settled.truth.sample
+    runs = [_shares(fit, route, last, partial(cost, seed)) for last, seed in zip(route.repeats, seeds, strict=True)]
+    noise = dict.fromkeys(runs[0], 0.0)
+    if len(runs) > 1:
+        factor = special.stdtrit(len(runs) - 1, 1 - ALPHA / 2)
+        noise = {source: factor * np.std([run[source] @ sample.weights for run in runs], ddof=1) for source in noise}
+    rest = _widened(settled.findings.total.regret, max(noise.values(), default=0.0), least=0.0)
+    return {route.rest: rest} | {s: _widened(sample.estimate(share), noise[s]) for s, share in runs[0].items()}
 
 
 def _widened(found: Estimate, noise: float, least: float = -np.inf) -> Estimate:
     below, above = np.hypot([found.value - found.low, found.high - found.value], noise)
     return Estimate(found.value, min(max(found.value - below, least), found.low), found.value + above)
-
-
-def _elbo_gain(fit: Approximation, optimum: Approximation, rng: np.random.Generator) -> Estimate:
-    """The difference of two ELBOs, from the same noise."""
-    seed, ratios = rng.integers(2**31), []
-    for side in (optimum, fit):
-        assert side.model is not None and side.density is not None
-        z = side.density.sample(_DENSITY_DRAWS, np.random.default_rng(seed), stratified=True)
-        ratios.append(side.model.logp(z) - side.density.log_prob(z))
-    return Sample.of(ratios[0]).estimate(ratios[0] - ratios[1])
 
 
 def _kl_of_refit(density: Gaussian, count: int) -> Estimate:
@@ -172,7 +251,7 @@ def _kl_of_refit(density: Gaussian, count: int) -> Estimate:
 
 
 def _statistical(
-    decision: Decision, settled: Settled, model: BaseModel, truth: Any, held_out: Any, rng: np.random.Generator
+    decision: Decision, settled: Settled, model: BaseModel | None, truth: Any, held_out: Any, rng: np.random.Generator
 ) -> Estimate:
     best = [unit.best for unit in settled.findings.units]
     if held_out is not None:
@@ -183,7 +262,7 @@ def _statistical(
             )
     else:
         point = {name: np.stack([np.asarray(value, dtype=float)] * 2) for name, value in truth.items()}
-        if set(model.parameter_names) <= set(point):
+        if model is not None and set(model.parameter_names) <= set(point):
             point = model.constrain(model.unconstrain(point)) | point
         known = settled.truth.draws.replace(point, chains=1, log_weights=None, source=Source("truth"))
         if decision.predictive is None:

@@ -13,13 +13,15 @@ from vbdecide.distributions.densities import Gaussian
 from vbdecide.models.latent.decoder import LatentModel
 from vbdecide.models.latent.networks import Network
 
+AMORTISED = "amortised"
+
 
 @dataclass(frozen=True, eq=False)
 class AmortisationGap:
-    """For each datum, how much nearer in KL its own best mean-field Gaussian is than the encoder's.
+    """For each datum, how much nearer in KL the family's best member is than the encoder's fit.
 
-    With a linear decoder ``values`` are exact. Otherwise the search is local, so they are estimates of a
-    lower bound, with Monte Carlo ``standard_errors``. ``converged`` says which searches reached an optimum.
+    For a Gaussian posterior ``values`` are exact. Otherwise a search can miss the best, so they are estimates of
+    a lower bound, with Monte Carlo ``standard_errors``. ``converged`` says which searches reached an optimum.
     """
 
     values: Array
@@ -84,7 +86,7 @@ class Encoder:
     def approximation(self, datum: Any) -> DensityApproximation:
         """The encoder's answer for one datum. Its ``model`` is that datum's posterior, so it can be evaluated."""
         (mean, *_), (sd, *_) = self.encode(datum)
-        return DensityApproximation(method="amortised", model=self.model.posterior(datum), density=Gaussian(mean, sd))
+        return DensityApproximation(method=AMORTISED, model=self.model.posterior(datum), density=Gaussian(mean, sd))
 
     def refined(self, datum: Any, *, rng: Seed = None) -> DensityApproximation:
         """The best mean-field Gaussian for one datum, searched for from the encoder's answer."""
