@@ -125,6 +125,7 @@ def test_cut_off_file_is_refused_with_its_line(advi, read_text, every_file_is_la
         lambda text: text.rstrip(),
         lambda text: text.replace(",", ";"),
         lambda text: text + ",,,\n",
+        lambda text: text.replace("\n0,0,0,", "\n" + "-," * 20 + "-\n0,0,0,"),
     ],
 )
 def test_resaved_output_gives_the_same_draws(advi, read_text, change):

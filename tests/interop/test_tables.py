@@ -36,6 +36,8 @@ FORMS = {
     "true minus": CLEAN.replace("-", "\u2212"),
     "thousands": FRAME.assign(**{"b[1]": FRAME["b[1]"].map("{:,}".format)}).to_csv(index=False),
     "total row": FRAME.to_csv() + "Total,1,2,3\n",
+    "unlabelled totals": pd.concat([FRAME, FRAME.sum().to_frame("").T]).to_csv(),
+    "full-width digits": CLEAN.replace("1.", "\uff11\uff0e"),
     "gzip": gzip.compress(CLEAN.encode()),
 }
 

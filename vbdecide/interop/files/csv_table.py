@@ -5,7 +5,6 @@ import io
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import chain
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -23,7 +22,7 @@ from vbdecide.interop.files.tables.rows import assemble
 
 LONGEST_LINE = 100_000_000
 # Rows are parsed a batch at a time, so that only the needed columns are ever held whole.
-BATCH_CHARACTERS = 4_000_000
+BATCH_CHARACTERS = 1_000_000
 _HEAD_LINES, _HEAD_CHARACTERS = 1000, 5_000_000
 # A spreadsheet's error values begin with # too.
 _COMMENT = re.compile(r'\s*"?#(?!N/A|DIV/0|VALUE!|NUM!|REF!|NAME\?|NULL!|#+[,;\t])')
@@ -56,14 +55,21 @@ class _Lines:
         self.unended: str | None = None
         self.n_read = self.n_kept = 0
 
-    def batch(self, characters: int) -> tuple[Array, list[str]] | None:
-        """The numbers and the text of the next lines; None at the end of the file."""
-        text, rest = self.stream.read(characters), self.stream.readline(LONGEST_LINE)
-        if not text:
-            return None
-        *lines, last = (text + rest).split("\n")
-        if len(rest) == LONGEST_LINE:
-            raise InputError(f"{self.name}: the limit is {LONGEST_LINE:,} characters a line; save fewer variables.")
+    def batches(self, characters: int) -> Iterator[str]:
+        """The rest of the file, in whole lines. Each batch is to be passed to :meth:`kept` or :meth:`all_kept`."""
+        while text := self.stream.read(characters):
+            if len(rest := self.stream.readline(LONGEST_LINE)) == LONGEST_LINE:
+                raise InputError(f"{self.name}: the limit is {LONGEST_LINE:,} characters a line; save fewer variables.")
+            yield text + rest
+
+    def all_kept(self, count: int) -> Array:
+        """The line numbers of a batch that is known to hold only rows."""
+        self.n_read, self.n_kept = self.n_read + count, self.n_kept + count
+        return np.arange(self.n_read - count, self.n_read) + 1
+
+    def kept(self, text: str) -> tuple[Array, list[str]]:
+        """The numbers and the text of a batch's lines."""
+        *lines, last = text.split("\n")
         if last:
             lines.append(last)
         dropped: list[int] = []
@@ -83,14 +89,10 @@ class _Lines:
         self.n_read, self.n_kept = self.n_read + len(lines), self.n_kept + len(kept)
         return numbers, [lines[at] for at in kept] if dropped else lines
 
-    def batches(self, characters: int) -> Iterator[tuple[Array, list[str]]]:
-        while batch := self.batch(characters):
-            yield batch
-
     def head(self) -> list[tuple[int, str]]:
         """Enough numbered lines to show how the table is written."""
         head: list[tuple[int, str]] = []
-        for numbers, lines in self.batches(BATCH_CHARACTERS // 20):
+        for numbers, lines in map(self.kept, self.batches(BATCH_CHARACTERS // 5)):
             head += zip(numbers.tolist(), lines, strict=True)
             if len(head) > _HEAD_LINES or (len(head) > 10 and sum(len(line) for _, line in head) > _HEAD_CHARACTERS):
                 break
@@ -100,7 +102,7 @@ class _Lines:
 def _read(source: _Lines, request: Request) -> RawDraws:
     if not (head := source.head()):
         raise InputError(f"{source.name} holds no draws, only comments or empty rows; check that the fit finished.")
-    if by_stan := stan_csv.is_header(head[0][1]):
+    if by_stan := stan_csv.is_untouched([line for _, line in head[:2]]):
         dialect = Dialect(",", head[0][1].split(","), header_line=head[0][0], start=1)
     else:
         dialect = find_dialect(head[:_HEAD_LINES], source.comment_above, source.name)
@@ -108,10 +110,7 @@ def _read(source: _Lines, request: Request) -> RawDraws:
         raise InputError(f"{source.name} holds no draws; check that the fit finished.")
     stan = any("stan_version" in text for _, text in source.comments)
     header = Header(dialect.names, request, source.name, dialect.header_line, model=stan, base=1 if stan else None)
-    first = np.array([at for at, _ in rest]), [line for _, line in rest]
-    # The parser pays for each column of each batch, so a wide table gets larger batches.
-    size = int(np.clip(2000 * len(header.needed), BATCH_CHARACTERS, LONGEST_LINE))
-    cells, line_numbers = _parse(chain([first], source.batches(size)), dialect, header)
+    cells, line_numbers = _parse(rest, source, dialect, header)
     comments = [(max(0, above - dialect.start), text) for above, text in source.comments]
     if by_stan and source.unended and not stan_csv.ends_whole(source.unended, len(line_numbers), comments):
         raise InputError(
@@ -131,57 +130,75 @@ def _read(source: _Lines, request: Request) -> RawDraws:
     return raw
 
 
-def _parse(batches: Iterator[tuple[Array, list[str]]], dialect: Dialect, header: Header) -> tuple[Cells, Array]:
-    """The needed cells of every row, and each row's line number."""
-    parts, line_numbers, n = [], [], 0
-    for numbers, lines in batches:
-        if lines:
-            check_size(header.name, (n := n + len(lines)) * len(header.needed))
-            parts.append(_parse_batch(_rectangular(numbers, lines, dialect, header.name), dialect, header))
-            line_numbers.append(numbers)
+def _parse(head: list[tuple[int, str]], source: _Lines, dialect: Dialect, header: Header) -> tuple[Cells, Array]:
+    """The needed cells of the rows in ``head`` and of all later ones, and each row's line number."""
+    line_numbers = [np.array([at for at, _ in head])]
+    parts = [_cells(line_numbers[0], [line for _, line in head], dialect, header)]
+    # The parser pays for each column of each batch, so a wide table gets larger batches.
+    for text in source.batches(int(np.clip(2000 * len(header.needed), BATCH_CHARACTERS, LONGEST_LINE))):
+        check_size(header.name, source.n_kept * len(header.needed))
+        # Nearly every batch is rows of plain numbers, and then no line needs looking at.
+        if text.endswith("\n") and (plain := _plain_numbers(text, dialect, header)):
+            parts.append(plain)
+            line_numbers.append(source.all_kept(len(plain)))
+        elif (kept := source.kept(text))[1]:
+            parts.append(_cells(*kept, dialect, header))
+            line_numbers.append(kept[0])
+    check_size(header.name, source.n_kept * len(header.needed))
     return Cells.stacked(parts), np.concatenate(line_numbers)
 
 
-def _rectangular(numbers: Array, lines: list[str], dialect: Dialect, name: str) -> bytes:
+def _cells(line_numbers: Array, lines: list[str], dialect: Dialect, header: Header) -> Cells:
+    """The needed cells of rows in which some may be words, empty, or numbers as a spreadsheet spells them."""
+    text = _rectangular(line_numbers, lines, dialect, header.name)
+    if plain := _plain_numbers(text, dialect, header):
+        return plain
+    columns = [_read_column(column, dialect.mark) for column in _table(text, "string", dialect, header).columns]
+    words = {at: own for at, (_, own) in zip(header.needed.tolist(), columns, strict=True) if own is not None}
+    return Cells(header.needed, np.column_stack([values for values, _ in columns]), words)
+
+
+def _rectangular(numbers: Array, lines: list[str], dialect: Dialect, name: str) -> str:
     """The lines with exactly one cell for each name. Only padding is ever taken off."""
     delimiter, width = dialect.delimiter, len(dialect.names)
-    for at in [at for at, line in enumerate(lines) if line.count(delimiter) != width - 1 or '"' in line]:
-        cells = split(lines[at], delimiter)
+    for at, line in enumerate(lines):
+        if line.count(delimiter) == width - 1 and '"' not in line and delimiter != " ":
+            continue
+        cells = split(line, delimiter)
         if len(cells) < width or "".join(cells[width:]).strip():
             raise InputError(
                 f"{name}, line {numbers[at]}: the row has {len(cells)} cell(s) but the header has {width}; "
                 "the file is cut off or holds more than draws, so write it again or remove the line."
             )
         lines[at] = delimiter.join('"' + cell.replace('"', '""') + '"' for cell in cells[:width])
-    return "\n".join(lines).encode() + b"\n"
+    return "\n".join(lines) + "\n"
 
 
-def _parse_batch(text: bytes, dialect: Dialect, header: Header) -> Cells:
+def _plain_numbers(text: str, dialect: Dialect, header: Header) -> Cells | None:
+    """The needed cells, if every line is a row of the right length and every such cell is a plain number."""
     import pyarrow as pa
-    import pyarrow.csv as arrow_csv
 
-    needed = [f"f{at}" for at in header.needed]
+    with suppress(pa.ArrowInvalid):
+        if len(table := _table(text, "float64", dialect, header)) == text.count("\n"):
+            return Cells(header.needed, np.asarray(table.to_tensor()))
+    return None
 
-    def table(kind: Any) -> Any:
-        return arrow_csv.read_csv(
-            pa.BufferReader(text),
-            arrow_csv.ReadOptions(autogenerate_column_names=True, use_threads=False, block_size=len(text)),
-            arrow_csv.ParseOptions(delimiter=dialect.delimiter),
-            arrow_csv.ConvertOptions(
-                column_types=dict.fromkeys(needed, kind),
-                include_columns=needed,
-                null_values=[],
-                decimal_point=dialect.mark,
-            ),
-        ).to_batches()[0]
 
-    try:
-        return Cells(header.needed, np.asarray(table(pa.float64()).to_tensor()))
-    except pa.ArrowInvalid:
-        # Some cell is a word, is empty, or spells its number as a spreadsheet does.
-        columns = [_read_column(column, dialect.mark) for column in table(pa.string()).columns]
-    words = {at: own for at, (_, own) in zip(header.needed.tolist(), columns, strict=True) if own is not None}
-    return Cells(header.needed, np.column_stack([values for values, _ in columns]), words)
+def _table(text: str, kind: str, dialect: Dialect, header: Header) -> Any:
+    import pyarrow as pa
+    from pyarrow import csv as arrow_csv
+
+    data, names = text.encode(), [str(at) for at in range(len(dialect.names))]
+    needed = [names[at] for at in header.needed]
+    table = arrow_csv.read_csv(
+        pa.BufferReader(data),
+        arrow_csv.ReadOptions(column_names=names, use_threads=False, block_size=len(data)),
+        arrow_csv.ParseOptions(delimiter=dialect.delimiter, ignore_empty_lines=False),
+        arrow_csv.ConvertOptions(
+            column_types=dict.fromkeys(needed, kind), include_columns=needed, null_values=[], decimal_point=dialect.mark
+        ),
+    )
+    return table.to_batches()[0]
 
 
 def _read_column(column: Any, mark: str) -> tuple[Array, Array | None]:
@@ -199,9 +216,13 @@ def _read_column(column: Any, mark: str) -> tuple[Array, Array | None]:
 
 
 def _ends_with_totals(cells: Cells, header: Header) -> bool:
-    """Whether the last row, and no other, is labelled as the total."""
+    """Whether the last row, and no other, is labelled as the total, or else holds the sum of every column."""
     columns = [cells.words[at] for at in header.leading if at in cells.words]
-    return any(_TOTAL.fullmatch(words[-1] or "") and words[-1] not in words[:-1] for words in columns)
+    if any(_TOTAL.fullmatch(words[-1] or "") and words[-1] not in words[:-1] for words in columns):
+        return True
+    last, sums = cells.values[-1], cells.values[:-1].sum(axis=0)
+    telling = np.isfinite(last) & (last != np.round(last)) & ~np.isin(cells.columns, header.bookkeeping)
+    return len(cells) > 10 and telling.any() and np.allclose(last[telling], sums[telling], rtol=1e-4, atol=0)
 
 
 def _check_rows_are_draws(cells: Cells, line_numbers: Array, header: Header) -> None:

@@ -14,15 +14,16 @@ from vbdecide.interop.files.raw import RawDraws
 _SETTING = re.compile(r"#\s*(\w+)\s*=\s*([\w.+-]*)")
 _FITTED_PARAMS = re.compile(r"#\s*fitted_params\s*=\s*(.*\S)")
 _HEADER = re.compile(r"(?:lp|lp_approx|log_p)__,[\w.:,]*[\w.]")
+_ROW = re.compile(r"-?[\di][\w.,+ -]*")
 _TRUE = ("true", "1")
 _MARKS = {"lp_approx__": "pathfinder", "log_q__": "laplace", "treedepth__": "nuts", "accept_stat__": "mcmc"}
 # The sampler columns that the functions below look at.
 TELLING_COLUMNS = {"lp__", "log_p__", "log_g__", "converged__", "stepsize__", *_MARKS}
 
 
-def is_header(line: str) -> bool:
-    """Whether a line names the columns as Stan does."""
-    return bool(_HEADER.fullmatch(line))
+def is_untouched(lines: Sequence[str]) -> bool:
+    """Whether a header and the row under it are as Stan writes them, and not as a spreadsheet saved them again."""
+    return bool(_HEADER.fullmatch(lines[0])) and all(map(_ROW.fullmatch, lines[1:]))
 
 
 def ends_whole(row: str, n: int, comments: Sequence[tuple[int, str]]) -> bool:

@@ -3,6 +3,7 @@
 import csv
 import math
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -38,7 +39,7 @@ class Dialect:
 
 def number(cell: str, mark: str = ".") -> float | None:
     """The value of a cell whose decimal mark is ``mark``: NaN if it is missing, None if it is text."""
-    text = cell.strip()
+    text = unicodedata.normalize("NFKC", cell).strip()
     if text.lower() in _WORDS:
         return _WORDS[text.lower()]
     text = text.translate(_SPELLINGS[mark])
