@@ -7,6 +7,7 @@ from .decisions import actions, losses, risks
 from .decisions.chance import ChanceConstraint
 from .decisions.decision import Decision
 from .evaluation.api import fit, reference, total_variation, wasserstein
+from .evaluation.check import Check, check
 from .evaluation.compare import Comparison, compare
 from .evaluation.error_budget import error_budget
 from .evaluation.evaluate import evaluate
@@ -21,6 +22,7 @@ from .references.reference import Reference
 __all__ = [
     "Approximation",
     "ChanceConstraint",
+    "Check",
     "Comparison",
     "ConvergenceWarning",
     "Decision",
@@ -34,6 +36,7 @@ __all__ = [
     "VbdecideError",
     "actions",
     "approximators",
+    "check",
     "compare",
     "error_budget",
     "evaluate",

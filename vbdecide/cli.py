@@ -3,8 +3,9 @@
 import argparse
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import count
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -12,7 +13,9 @@ import vbdecide as vb
 from vbdecide.core.errors import InputError, VbdecideError
 
 _DECISION_FIELDS = ("loss", "of", "risk", "actions", "tolerance")
-_EXAMPLE = """example:
+_ONE_FIT = "the fit's draws; several files must be its MCMC chains"
+_EXAMPLE = """examples:
+  vbdecide check advi.csv --reference chain_*.csv
   vbdecide evaluate advi.csv --reference chain_*.csv --loss quantile:level=0.95 --of "beta[2]"
 
 exit status: 0 when a report was made, 2 for bad input, 1 under --strict unless every verdict is safe"""
@@ -29,7 +32,8 @@ class _Once(argparse.Action):
 
     def __call__(self, parser: Any, namespace: Any, values: Any, option_string: str | None = None) -> None:
         if getattr(namespace, self.dest) is not None:
-            parser.error(f"{option_string} is given twice; put several decisions in one --decisions file")
+            several = "; put several decisions in one --decisions file" if self.dest in _DECISION_FIELDS else ""
+            parser.error(f"{option_string} is given twice{several}")
         setattr(namespace, self.dest, values)
 
 
@@ -43,27 +47,38 @@ def _parser() -> argparse.ArgumentParser:
     demo.set_defaults(run=_demo)
     commands.add_parser("losses", help="list the losses and their parameters").set_defaults(run=_losses)
     for name, summary, files in (
-        ("evaluate", "judge one fit", "the fit's draws; several files must be its MCMC chains"),
+        ("check", "check each parameter's estimate, 95%% interval and sign", _ONE_FIT),
+        ("evaluate", "judge one fit on a decision", _ONE_FIT),
         ("compare", "judge several fits against one reference", "one file of draws for each fit"),
     ):
-        command = commands.add_parser(name, help=summary, description=summary, **style)
-        command.set_defaults(run=_judge)
+        command = commands.add_parser(name, help=summary, description=summary.replace("%%", "%"), **style)
+        command.set_defaults(run=_check if name == "check" else _judge, decisions=None)
         add, once = command.add_argument, partial(command.add_argument, action=_Once)
         add("fits", nargs="+", metavar="FIT", help=files)
         add("--reference", nargs="+", action="extend", metavar="FILE", help="MCMC draws of the same model")
-        once("--loss", help="a loss and its parameters, such as quantile:level=0.95")
-        once("--of", metavar="EXPRESSION", help='the quantity that the loss sees, such as "theta[1] - theta[2]"')
-        once("--risk", help="mean (the default), cvar:level=0.9 or entropic:aversion=1")
-        once("--actions", help="[1,2,5], interval:low=0,high=9 or integers:low=0,high=9")
-        once("--tolerance", type=float, help="the regret that does not matter (default: 5%% of EVPI)")
-        once("--decisions", metavar="TOML", help="a file of [[decision]] tables, in place of the five options above")
+        once("--model", metavar="FILE", help="the Stan program, compiled or not, from which to draw the reference")
+        once("--data", metavar="FILE", help="that program's data")
+        if name == "check":
+            add("--variables", nargs="+", action="extend", metavar="NAME", help="what to check (default: all)")
+        else:
+            _add_decision_options(once)
         add("--index-base", type=int, choices=(0, 1), help="what to call the first element, in every file")
+        add("--max-seconds", type=float, metavar="SECONDS", help="the time allowed, once the files are read")
         add("--json", action="store_true", help="print JSON in place of text")
         add("--plot", metavar="FILE", help="save a figure (.png, .pdf or .svg)")
         add("--html", metavar="FILE", help="save one self-contained page")
         add("--strict", action="store_true", help="exit with 1 unless every verdict is safe")
         add("--seed", type=int, default=0, help="the random seed (default: 0)")
     return parser
+
+
+def _add_decision_options(once: Callable[..., Any]) -> None:
+    once("--loss", help="a loss and its parameters, such as quantile:level=0.95")
+    once("--of", metavar="EXPRESSION", help='the quantity that the loss sees, such as "theta[1] - theta[2]"')
+    once("--risk", help="mean (the default), cvar:level=0.9 or entropic:aversion=1")
+    once("--actions", help="[1,2,5], interval:low=0,high=9, integers:low=0,high=9 or budget:total=100,highs=40")
+    once("--tolerance", type=float, help="the regret that does not matter (default: 5%% of EVPI)")
+    once("--decisions", metavar="TOML", help="a file of [[decision]] tables, in place of the five options above")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -81,6 +96,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 0
 
 
+def _print(text: str) -> None:
+    """Print, with an escape for any letter that the output's encoding lacks."""
+    encoding = sys.stdout.encoding or "utf-8"
+    print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)
+
+
 def _losses(options: argparse.Namespace) -> int:
     for name, parameters, summary in vb.losses.catalogue():
         print(f"{name}{':' + parameters.replace(' ', '') if parameters else ''}\n    {summary}")
@@ -91,7 +112,7 @@ def _demo(options: argparse.Namespace) -> int:
     from vbdecide.demo import run
 
     for paragraph in run(options.plot):
-        print(paragraph, end="\n\n", flush=True)
+        _print(paragraph + "\n")
     return 0
 
 
@@ -120,27 +141,62 @@ def _is_single(element: Any) -> bool:
     return bool(element.index) and all(isinstance(i, int) and i >= 0 for i in element.index)
 
 
-def _judge(options: argparse.Namespace) -> int:
+def _require_sound(options: argparse.Namespace) -> None:
     if options.seed < 0:
         raise InputError(f"--seed cannot be negative, but got {options.seed}.")
+    if options.data and not options.model:
+        raise InputError("--data is the data of a Stan program; name that too, with --model.")
+    inputs = [*options.fits, *(options.reference or ()), options.model, options.data, options.decisions]
+    existing = [path for path in inputs if path and os.path.exists(path)]
+    for output in (options.plot, options.html):
+        if output and os.path.exists(output) and any(os.path.samefile(output, path) for path in existing):
+            raise InputError(f"{output} is one of the inputs, and saving would overwrite it; choose another name.")
+
+
+def _against(options: argparse.Namespace, reading: dict[str, Any]) -> dict[str, Any]:
+    """The arguments that say what to judge against, and for how long."""
+    return {
+        "reference": vb.read(options.reference, **reading) if options.reference else "auto",
+        "model": vb.interop.from_cmdstanpy(options.model, options.data) if options.model else None,
+        "max_seconds": options.max_seconds,
+        "rng": options.seed,
+    }
+
+
+def _check(options: argparse.Namespace) -> int:
+    _require_sound(options)
+    reading = {"index_base": options.index_base}
+    result = vb.check(vb.read(options.fits, **reading), variables=options.variables, **_against(options, reading))
+    return _deliver(result, [result.verdict], options)
+
+
+def _judge(options: argparse.Namespace) -> int:
+    _require_sound(options)
     decisions = _decisions(options)
-    reading = _needs(decisions) | {"index_base": options.index_base}
+    # A model needs every parameter.
+    reading = ({} if options.model else _needs(decisions)) | {"index_base": options.index_base}
     if options.command == "evaluate":
         fits = {Path(options.fits[0]).name: vb.read(options.fits, **reading)}
     else:
-        short = len({Path(path).name for path in options.fits}) == len(options.fits)
-        fits = {Path(path).name if short else path: vb.read(path, **reading) for path in options.fits}
-    reference = vb.read(options.reference, **reading) if options.reference else "auto"
-    result: vb.Report | vb.Comparison
+        fits = {name: vb.read(path, **reading) for name, path in _by_short_name(options.fits).items()}
     if options.command == "evaluate" and len(decisions) == 1:
-        result = vb.evaluate(next(iter(fits.values())), decisions[0], reference, rng=options.seed)
-        reports = [result]
-    else:
-        result = vb.compare(fits, decisions, reference, rng=options.seed)
-        reports = list(result.reports.values())
+        report = vb.evaluate(next(iter(fits.values())), decisions[0], **_against(options, reading))
+        return _deliver(report, [report.verdict], options)
+    comparison = vb.compare(fits, decisions, **_against(options, reading))
+    return _deliver(comparison, [report.verdict for report in comparison.reports.values()], options)
+
+
+def _by_short_name(paths: list[str]) -> dict[str, str]:
+    """The files by name, with only as many of their folders as tell them apart."""
+    parts = {Path(os.path.abspath(path)).parts: path for path in paths}
+    depth = next(depth for depth in count(1) if len({own[-depth:] for own in parts}) == len(parts))
+    return {str(Path(*own[-depth:])): path for own, path in parts.items()}
+
+
+def _deliver(result: "vb.Report | vb.Comparison | vb.Check", verdicts: list[str], options: argparse.Namespace) -> int:
     if options.plot:
         vb.plots.save(result.plot(), options.plot)
     if options.html:
         vb.plots.save_html(result, options.html)
-    print(result.to_json() if options.json else result)
-    return int(options.strict and any(report.verdict != "safe" for report in reports))
+    _print(result.to_json() if options.json else str(result))
+    return int(options.strict and set(verdicts) != {"safe"})

@@ -53,7 +53,7 @@ def test_reports_stored_in_format_1_still_open():
     path = Path(__file__).with_name("stored_format_1.json")
     reports = vb.Comparison.load(path).reports.values()
     for report, stored in zip(reports, json.loads(path.read_text())["comparison"], strict=True):
-        assert json.loads(report.to_json()).items() >= stored["report"].items()
+        assert json.loads(report.to_json()).items() >= (stored["report"] | {"format_version": 2}).items()
         assert str(report).startswith(stored["report"]["verdict"].upper())
 
 

@@ -87,3 +87,20 @@ def comparison():
 def budget():
     decision = vb.Decision(Quantile(0.95), of="theta[0] + theta[1]")
     return vb.error_budget(gaussian_fits()["mean-field"], decision, truth={"theta": [1, 1]}, rng=0)
+
+
+@cache
+def check():
+    fit = {"$x_1$": _normal(0, [0, 0.5, 40], [0.4, 1, 1], shape=(3,)), LONG: _normal(1)}
+    return vb.check(fit, {"$x_1$": _normal(2, shape=(3,)), LONG: _normal(3)}, rng=0)
+
+
+@cache
+def treatments():
+    """A treatment that costs 1 and gains N(0.5, 0.3^2), by willingness to pay, under a fit that is too sure."""
+
+    def decision(price):
+        return vb.Decision(lambda gain, treat: treat * (1 - price * gain), actions={"usual care": 0, "treat": 1})
+
+    decisions = {price: decision(price) for price in (0.5, 1, 1.5, 2.5, 4, 6)}
+    return vb.compare({"narrow": _normal(0, 0.5, 0.1)}, decisions, _normal(1, 0.5, 0.3), rng=0)

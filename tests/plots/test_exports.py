@@ -1,16 +1,14 @@
 import base64
-import re
 from html.parser import HTMLParser
 from pathlib import Path
 from xml.etree import ElementTree
 
 import numpy as np
-import pandas as pd
 import pytest
 from matplotlib.figure import Figure
 
 import vbdecide as vb
-from tests.plots.kinds import AWKWARD, budget, comparison, report_of
+from tests.plots.kinds import AWKWARD, comparison, report_of
 
 TEXTS = ["<script>alert(1)</script>", "$x_1", "a_b & 5%", "=1+1", "|", r"\input{x} ~^#", "[a](b) *c* `d`", r"a\|b"]
 
@@ -60,61 +58,6 @@ def test_names_stay_text_in_a_page(tmp_path):
     page = page_of(vb.compare({AWKWARD: draws + 1}, decision, draws, rng=0), tmp_path)
     assert {*TEXTS, AWKWARD, "<b>&amp;"} <= set(page.texts)
     assert not page.tags & {"script", "b"}
-
-
-def test_names_stay_text_in_markdown():
-    parser = pytest.importorskip("markdown_it").MarkdownIt("commonmark").enable("table")
-    page = Page(parser.render(vb.plots.to_markdown(pd.DataFrame({"a|b": [*TEXTS, "two\nlines"]}))))
-    assert page.texts == ["a|b", *TEXTS, "two lines"]
-    assert page.tags == {"table", "thead", "tbody", "tr", "th", "td"}
-
-
-def test_names_stay_text_in_latex():
-    assert vb.plots.to_latex(pd.DataFrame({"a & b": TEXTS[:6]})).splitlines() == [
-        r"\begin{tabular}{l}",
-        r"\toprule",
-        r"a \& b \\",
-        r"\midrule",
-        r"\textless{}script\textgreater{}alert(1)\textless{}/script\textgreater{} \\",
-        r"\$x\_1 \\",
-        r"a\_b \& 5\% \\",
-        r"=1+1 \\",
-        r"\textbar{} \\",
-        r"\textbackslash{}input\{x\} \textasciitilde{}\textasciicircum{}\# \\",
-        r"\bottomrule",
-        r"\end{tabular}",
-    ]
-
-
-def test_each_result_gives_a_rectangular_table_with_its_regret():
-    report = comparison()["mean-field", "0.95"]
-    for result, regret in (
-        (report, report.regret),
-        (comparison(), report.regret),
-        (budget(), budget().regret["family"]),
-    ):
-        latex, markdown = vb.plots.to_latex(result), vb.plots.to_markdown(result)
-        assert f"& ${regret.value:.3g}$ " in latex and f"| {regret.value:.3g} " in markdown
-        columns = len(re.search(r"{(l+)}", latex)[1])
-        assert {row.count(" & ") + 1 for row in latex.splitlines() if row.endswith(r"\\")} == {columns}
-        assert {row.count(" | ") + 1 for row in markdown.splitlines()} == {columns}
-
-
-def test_numbers_are_typeset_in_latex():
-    rows = vb.plots.to_latex(pd.DataFrame({"x": ["5.08e-05", ">= 1.95", "-1 to inf", "2 [-1e+03, 3]"]})).splitlines()
-    assert [row.removesuffix(r" \\") for row in rows[4:8]] == [
-        r"$5.08\times10^{-5}$",
-        r"$\geq 1.95$",
-        r"$-1$ to $\infty$",
-        r"$2$ $[-1\times10^{3}, 3]$",
-    ]
-
-
-def test_a_frame_keeps_its_named_index_and_leaves_missing_cells_empty():
-    frame = pd.DataFrame({"regret": [0.12345, np.nan]}, index=pd.Index(["a", "b"], name="fit"))
-    assert vb.plots.to_markdown(frame) == "| fit | regret |\n| --- | --- |\n| a | 0.123 |\n| b |  |\n"
-    with pytest.raises(vb.InputError, match="not list"):
-        vb.plots.to_latex([1])
 
 
 @pytest.mark.parametrize(("suffix", "start"), [("png", b"\x89PNG"), ("PDF", b"%PDF"), ("svg", b"<?xml")])

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from scipy import stats
 
 import vbdecide as vb
-from tests.plots.kinds import AWKWARD, KINDS, LONG, budget, comparison, gaussian_fits, report_of
+from tests.plots.kinds import AWKWARD, KINDS, LONG, budget, check, comparison, gaussian_fits, report_of, treatments
 from tests.plots.looks import drawn_texts, flaws
 from vbdecide.plots.canvas import VERDICT_COLOURS
 from vbdecide.plots.marks import fold, label_axis
@@ -51,6 +51,8 @@ FIGURES = {
     "contours": (1, lambda axes: contours(axes, labels=(MATH, AWKWARD))),
     "units": (1, lambda axes: vb.plots.units(report_of("units"), axes, unit=MATH)),
     "error_budget": (2, lambda axes: vb.plots.error_budget({MATH: budget()}, axes)),
+    "intervals": (2, lambda axes: vb.plots.intervals(check(), axes)),
+    "acceptability": (2, lambda axes: vb.plots.acceptability(treatments(), axes, label=MATH)),
     "elbo_trace": (1, lambda axes: vb.plots.elbo_trace(gaussian_fits(), axes)),
 }
 

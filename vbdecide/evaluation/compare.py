@@ -13,7 +13,7 @@ from vbdecide.core.types import Seed
 from vbdecide.decisions.decision import Decision
 from vbdecide.evaluation.evaluate import evaluate_keeping
 from vbdecide.evaluation.inputs import find_model
-from vbdecide.evaluation.report import wording
+from vbdecide.evaluation.report import opening, wording
 from vbdecide.evaluation.report.report import Report, row
 from vbdecide.evaluation.report.storage import FORMAT_VERSION, Stored
 from vbdecide.evaluation.verdict import any_broken
@@ -87,8 +87,8 @@ class Comparison(Stored):
 
     @classmethod
     def _rebuild(cls, data: Mapping[str, Any]) -> Self:
-        if "verdict" in data:
-            raise InputError("This is one saved report; read it with vb.Report.")
+        if "verdict" in data or "check" in data:
+            raise InputError("This is one saved report or check; read it with vb.Report or vb.Check.")
         return cls({(e["approximation"], e["decision"]): Report.from_dict(e["report"]) for e in data["comparison"]})
 
     def plot(self, axes: Any = None) -> Any:
@@ -107,17 +107,22 @@ class Comparison(Stored):
             picks = report.decision["action_text"] if report.units is None else f"for {len(report.units)} units"
             regret = "unknown" if np.isnan(report.regret.value) else str(report.regret)
             share = "" if report.share_of_evpi is None else wording.percent(report.share_of_evpi)
-            cause = "constraint" if any_broken(report.constraints) else report.driver or "several"
+            cause = report.cause.kind.replace("_", " ") if report.cause else report.driver or ""
             cause = cause if report.verdict == "affected" else ""
             gap = f"{report.metrics['elbo_gap'].value:.3g}" if "elbo_gap" in report.metrics else ""
             rows.append((name, report.verdict, picks, regret, share, cause, gap))
         return [row[:-1] for row in rows] if not any(row[-1] for row in rows[1:]) else rows
 
+    def remarks(self, decision: str) -> list[str]:
+        """For each approximation, what its metrics say of one decision, and why its verdict is undetermined."""
+        reports = {name: self[name, decision] for name in self.approximations}
+        said = {name: " ".join(filter(None, [opening.metrics(r), r.reason])) for name, r in reports.items()}
+        return [f"{name}: {remark}" for name, remark in said.items() if remark]
+
     def __str__(self) -> str:
         lines = []
         for decision in self.decisions:
-            reasons = [f"{a}: {self[a, decision].reason}" for a in self.approximations if self[a, decision].reason]
-            lines += [decision, *wording.aligned(self.table(decision)), *wording.wrapped(reasons), ""]
+            lines += [decision, *wording.aligned(self.table(decision)), *wording.wrapped(self.remarks(decision)), ""]
         return "\n".join([*lines, *wording.wrapped(list(map(str, self.disagreements)))]).rstrip()
 
     __repr__ = __str__

@@ -87,16 +87,16 @@ def _khat(approx: Sample) -> Estimate:
     ratios = approx.values + np.log(approx.weights)
     value = smooth_log_weights(ratios)[1] if np.isfinite(ratios.max()) else np.inf
     if np.isinf(value):
-        note = "the density ratio is constant" if value < 0 else "a handful of draws hold all the weight"
+        note = ", at which the density ratio is constant" if value < 0 else ", of which a handful hold all the weight"
         low = high = value
     else:
         # The large-sample error of a generalised Pareto shape, fitted to the draws in the tail.
         n = len(ratios)
         tail = min(n / 5, 3 * np.sqrt(n)) * min(approx.effective_size / n, 1)
         margin = intervals.Z * (1 + max(value, 0)) / np.sqrt(tail)
-        low, high, note = value - margin, value + margin, None
+        low, high, note = value - margin, value + margin, ""
     status = Estimate(value, max(low, 0), max(high, 0)).judged(KHAT_LIMIT).status
-    return Estimate(value, low, high, status=status, threshold=KHAT_LIMIT, note=note)
+    return Estimate(value, low, high, status=status, threshold=KHAT_LIMIT, note=f"from {len(ratios):,} draws{note}")
 
 
 def _bridge(approx: Sample, reference: Sample) -> _Evidence:

@@ -1,7 +1,9 @@
 """Figures, tables and the HTML page, from finished results. ``docs/figures.md`` shows each."""
 
+from vbdecide.plots.acceptability import acceptability
 from vbdecide.plots.files import save
 from vbdecide.plots.fitting import elbo_trace, error_budget
+from vbdecide.plots.intervals import intervals
 from vbdecide.plots.joint import contours
 from vbdecide.plots.maps import metric_map
 from vbdecide.plots.page import save_html
@@ -12,9 +14,11 @@ from vbdecide.plots.tail_gaps import tails
 from vbdecide.plots.unit_regrets import units
 
 __all__ = [
+    "acceptability",
     "contours",
     "elbo_trace",
     "error_budget",
+    "intervals",
     "metric_map",
     "overview",
     "regret_across",

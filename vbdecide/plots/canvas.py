@@ -1,6 +1,7 @@
 """Where figures are drawn, and the look that they share."""
 
 import io
+import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -48,6 +49,16 @@ _STYLE: dict[Any, Any] = {
 }
 
 
+_SETTINGS_LOCK = threading.RLock()
+
+
+@contextmanager
+def styled(settings: dict[Any, Any]) -> Iterator[None]:
+    """Change matplotlib's settings for a while. They are global, so threads take turns."""
+    with _SETTINGS_LOCK, mpl.rc_context(settings):
+        yield
+
+
 class NotebookFigure(Figure):
     """A figure that pyplot does not track, and that a notebook shows without a backend."""
 
@@ -89,7 +100,7 @@ class Canvas:
 @contextmanager
 def drawing(axes: Any, size: tuple[float, float], rows: int = 1, columns: int = 1, **grid: Any) -> Iterator[Canvas]:
     """A canvas on ``axes``, or on a new figure of ``size`` inches. Style is set only while drawing."""
-    with mpl.rc_context(_LITERAL | (_STYLE if axes is None else {})):
+    with styled(_LITERAL | (_STYLE if axes is None else {})):
         if axes is None:
             figure = NotebookFigure(figsize=size, layout="constrained")
             yield Canvas(list(figure.subplots(rows, columns, squeeze=False, **grid).flat), own=True)
@@ -111,6 +122,12 @@ def series(index: int) -> dict[str, Any]:
         "linestyle": _DASHES[index % len(_DASHES)],
         "marker": _MARKERS[index % len(_MARKERS)],
     }
+
+
+def verdict_marker(verdict: str) -> dict[str, Any]:
+    """The style of a point that stands for a verdict, by shape as well as colour."""
+    marker = {"affected": "s", "undetermined": "D", "safe": "o"}[verdict]
+    return {"marker": marker, "linestyle": "", "color": VERDICT_COLOURS[verdict], "mec": INK, "mew": 0.5, "zorder": 3}
 
 
 def stroke(style: dict[str, Any]) -> dict[str, Any]:

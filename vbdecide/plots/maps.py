@@ -12,15 +12,16 @@ from vbdecide.core.errors import unknown
 from vbdecide.core.estimate import Estimate
 from vbdecide.evaluation.compare import Comparison
 from vbdecide.evaluation.report.report import Report
+from vbdecide.evaluation.report.wording import metric_name
 from vbdecide.plots.canvas import DOUBLE, GREY, INK, VERDICT_COLOURS, drawing, expect
 from vbdecide.plots.marks import fold
 
 # A number, its verdict or status, and words to follow it.
 _Cell = tuple[Estimate | None, str | None, str]
 _COLUMNS = {
-    "wasserstein1": "Wasserstein-1\n(quantity's units)",
+    "wasserstein1": "Wasserstein-1\n(own units)",
     "total_variation": "Total variation\n(probability)",
-    "tail_gap": "Tail gap\n(quantity's units)",
+    "tail_gap": "Tail gap\n(own units)",
     "elbo_gap": "ELBO gap\n(nats)",
     "khat": "Pareto\nk-hat",
 }
@@ -39,22 +40,25 @@ def metric_map(comparison: Comparison, axes: Any = None, *, decision: str | None
         raise unknown("decision", decision, comparison.decisions)
     names, decisions = comparison.approximations, comparison.decisions if decision is None else [decision]
     columns = [name for name in _COLUMNS if any(name in report.metrics for report in comparison.reports.values())]
-    with drawing(axes, (DOUBLE, 0.5 + len(decisions) * (0.3 + 0.33 * len(names))), rows=len(decisions)) as canvas:
+    with drawing(axes, (DOUBLE, 0.5 + len(decisions) * (0.45 + 0.33 * len(names))), rows=len(decisions)) as canvas:
         for panel, decision in zip(canvas.panels, decisions, strict=True):
             reports = [comparison[name, decision] for name in names]
             mixed = len({report.decision["tail"][0] for report in reports if "tail_gap" in report.metrics}) > 1
             _draw_cells(panel, [_cells(report, columns, mixed) for report in reports])
             panel.set_yticks(range(len(names)), [fold(name, 20) for name in names])
             headed = not canvas.own or panel is canvas.panels[-1]
-            headings = ["Regret\n(loss units)", *(_COLUMNS[name] for name in columns)]
+            headings = ["Regret\n(loss units)", "Decisive\nmetric", *(_COLUMNS[name] for name in columns)]
             panel.set_xticks(range(len(headings) * headed), headings * headed)
-            panel.set_title(fold(decision, 85))
+            decisive = dict.fromkeys(metric_name(r, r.decisive_metric) for r in reports if r.decisive_metric)
+            depends = f"\nDepends on the {fold(' or the '.join(decisive), 80, 1)}" * bool(decisive)
+            panel.set_title(fold(decision, 85) + depends)
         if canvas.own:
             canvas.legend([(Patch(fc=_FILLS[key], ec=GREY, lw=0.5), text) for key, text in _MEANINGS.items()])
         return canvas.figure
 
 
 def _cells(report: Report, columns: list[str], name_tail: bool) -> list[_Cell]:
+    columns = [report.decisive_metric or "", *columns]
     metrics = [report.metrics.get(name) for name in columns]
     # A distance from a reference that failed its checks says nothing.
     doubted = bool(report.reference["failures"])

@@ -1,6 +1,7 @@
 """Labels, intervals and notes, as every figure draws them."""
 
 import math
+import re
 import textwrap
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
@@ -62,6 +63,18 @@ def label_log_axis(panel: Axes, which: Literal["x", "y"], text: str, values: Any
     axis.set_major_formatter(FuncFormatter(number))
     axis.set_minor_locator(FixedLocator([knee * k * 10**n for n in range(_MOST_DECADES + 2) for k in range(2, 10)]))
     axis.set_label_text(fold(text, 50 if which == "x" else 28, 3))
+
+
+def name_steps(panel: Axes, names: list[str]) -> None:
+    """Name evenly spaced positions on the x axis."""
+    # Settings from np.linspace come with rounding noise, as in 0.30000000000000004.
+    rounded = [f"{float(name):.4g}" if re.fullmatch(r"-?\d\.\d{12,}", name) else name for name in names]
+    every = -(-len(names) // 14)
+    shown = [fold(name, 24, 1) for name in (rounded if len(set(rounded)) == len(names) else names)[::every]]
+    crowded = (max(map(len, shown)) + 1) * len(shown) > 48
+    slanted: dict[str, Any] = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"} if crowded else {}
+    panel.set_xticks(range(0, len(names), every), shown, **slanted)
+    panel.set_xlim(-0.5, len(names) - 0.5)
 
 
 def number(value: float, _position: object = None) -> str:

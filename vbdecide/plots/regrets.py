@@ -1,6 +1,5 @@
 """Regret against distances, and across a family of decisions."""
 
-import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -13,7 +12,7 @@ from vbdecide.evaluation.compare import Comparison
 from vbdecide.evaluation.report.report import Report
 from vbdecide.evaluation.report.wording import METRIC_NAMES
 from vbdecide.plots.canvas import DOUBLE, GREY, SINGLE, TOLERANCE, dots, drawing, expect, keys, series
-from vbdecide.plots.marks import LOSS_UNITS, ends, fold, label_axis, label_log_axis, limits, note, whiskers
+from vbdecide.plots.marks import LOSS_UNITS, ends, fold, label_axis, label_log_axis, limits, name_steps, note, whiskers
 from vbdecide.plots.selection import doubt, judged_reports
 from vbdecide.plots.unit_regrets import shown_unit
 
@@ -159,19 +158,8 @@ def regret_across(
         panel.stairs(tolerances, np.arange(len(steps) + 1) - 0.5, baseline=None, **TOLERANCE)
         view = [*tolerances, *(end for found in regrets.values() for end in ends(found))]
         label_log_axis(panel, "y", f"Regret ({_SHARES[relative] if relative else unit})", view, min(tolerances) / 3)
-        _name_steps(panel, list(steps))
+        name_steps(panel, list(steps))
         panel.set_xlabel(fold(label, 48))
         panel.set_title(doubt(every).strip())
         canvas.legend(keys([*entries, (TOLERANCE, "tolerance")]))
         return canvas.figure
-
-
-def _name_steps(panel: Axes, names: list[str]) -> None:
-    # Settings from np.linspace come with rounding noise, as in 0.30000000000000004.
-    rounded = [f"{float(name):.4g}" if re.fullmatch(r"-?\d\.\d{12,}", name) else name for name in names]
-    every = -(-len(names) // 14)
-    shown = [fold(name, 24, 1) for name in (rounded if len(set(rounded)) == len(names) else names)[::every]]
-    crowded = (max(map(len, shown)) + 1) * len(shown) > 48
-    slanted: dict[str, Any] = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"} if crowded else {}
-    panel.set_xticks(range(0, len(names), every), shown, **slanted)
-    panel.set_xlim(-0.5, len(names) - 0.5)

@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from vbdecide.evaluation.report import wording
+from vbdecide.evaluation.report import opening
 from vbdecide.evaluation.report.report import Report
 from vbdecide.plots.canvas import (
     ACCENT,
@@ -43,9 +43,8 @@ def overview(report: Report, axes: Any = None, *, quantity: str | None = None, u
         What to call the quantity, and the unit of the loss.
     """
     expect(report, Report)
-    # The causes have a panel, but a broken constraint or a reason for doubt would otherwise go unseen.
-    said = 2 + len(report.constraints[:_MOST_CONSTRAINTS]) + bool(report.reason) if report.curves else 1
-    headline = [fold(line, 108, 3) for line in wording.sentences(report)[:said]]
+    lines = opening.finding(report)[: 3 + _MOST_CONSTRAINTS] if report.curves else opening.finding(report)[:1]
+    headline = [fold(line, 108, 3) for line in (*lines, opening.metrics(report), opening.cause(report)) if line]
     height = (2.5 if report.curves else 1.0) + 0.15 * "\n".join(headline).count("\n")
     with drawing(axes, (DOUBLE, height), columns=3, width_ratios=[1, 1, 0.85]) as canvas:
         canvas.headline("\n".join(headline))

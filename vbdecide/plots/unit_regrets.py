@@ -9,10 +9,10 @@ from matplotlib.lines import Line2D
 from vbdecide.core.errors import InputError
 from vbdecide.evaluation.report.report import Report
 from vbdecide.evaluation.verdict import Unit
-from vbdecide.plots.canvas import GREY, INK, SINGLE, VERDICT_COLOURS, drawing, expect
+from vbdecide.plots.canvas import GREY, INK, SINGLE, drawing, expect, verdict_marker
 from vbdecide.plots.marks import LOSS_UNITS, ends, fold, label_axis, limits, whiskers
 
-_MARKERS = {"affected": "s", "undetermined": "D", "safe": "o"}
+_WORST_FIRST = ("affected", "undetermined", "safe")
 
 
 def shown_unit(report: Report) -> Report | Unit:
@@ -22,7 +22,7 @@ def shown_unit(report: Report) -> Report | Unit:
 
 def worst_first(report: Report) -> list[Unit]:
     """A report's units by verdict, then by regret."""
-    return sorted(report.units or (), key=lambda unit: (list(_MARKERS).index(unit.verdict), -unit.regret.value))
+    return sorted(report.units or (), key=lambda unit: (_WORST_FIRST.index(unit.verdict), -unit.regret.value))
 
 
 def units(report: Report, axes: Any = None, *, most: int = 15, unit: str = LOSS_UNITS) -> Figure:
@@ -37,10 +37,9 @@ def units(report: Report, axes: Any = None, *, most: int = 15, unit: str = LOSS_
         values, tolerances = np.array([(found.regret.value, found.tolerance) for found in shown]).T
         panel.errorbar(values, rows, xerr=whiskers(regrets), linestyle="", color=GREY, linewidth=0.9)
         entries: list[tuple[Line2D, str]] = []
-        for verdict, marker in _MARKERS.items():
+        for verdict in _WORST_FIRST:
             if at := [row for row in rows if shown[row].verdict == verdict]:
-                look: dict[str, Any] = {"color": VERDICT_COLOURS[verdict], "mec": INK, "mew": 0.5, "zorder": 3}
-                entries.append((panel.plot(values[at], at, marker, **look)[0], verdict))
+                entries.append((panel.plot(values[at], at, **verdict_marker(verdict))[0], verdict))
         entries.append((panel.plot(tolerances, rows, "|", color=INK, markersize=8)[0], "tolerance"))
         panel.set_yticks(rows, [fold(found.label, 20, 1) for found in shown])
         panel.set(xlim=limits([0, *tolerances, *ends(regrets)]), ylim=(len(shown) - 0.4, -0.6))

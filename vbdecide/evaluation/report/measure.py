@@ -7,74 +7,95 @@ import numpy as np
 
 from vbdecide.approximators.approximation import Approximation
 from vbdecide.core.align import align
+from vbdecide.core.compute_budget import ComputeBudget
 from vbdecide.core.draws import Draws
 from vbdecide.core.estimate import Estimate
 from vbdecide.core.sample import Sample
 from vbdecide.decisions.risks import CVaR
 from vbdecide.evaluation.sequential import Settled
+from vbdecide.evaluation.verdict import Violation, any_broken
 from vbdecide.metrics.divergences import density_metrics
 from vbdecide.metrics.joint.distances import joint_metrics
 from vbdecide.metrics.univariate.comparison import quantity_metrics
 from vbdecide.metrics.univariate.tail_risk import tail_gaps
-from vbdecide.numerics.chunked import log_ratios_at
+from vbdecide.models.base import BaseModel
+from vbdecide.numerics.chunked import log_densities, log_ratios_at
 from vbdecide.references.reference import Reference
+from vbdecide.regret.attribution.refits import LogDensities
 from vbdecide.regret.bounds import Bound, cvar_bound, mean_bounds
+from vbdecide.regret.decisive import USUAL_LEVEL, decisive, held_to_tolerance
 
-DEFAULT_LEVEL = 0.95
 _JOINT_ROWS = 8000
-_ROW_EVALUATIONS = 3_000_000
+# The density is what costs in a real model, and these metrics only explain a verdict.
+_DENSITY_CALLS, _CALLS_AT_REFERENCE = 500, 200
+_MOST_KNOWN_DENSITIES, _MOST_NUMBERS = 4000, 2**21
 
 
 @dataclass(frozen=True, eq=False)
 class Measured:
-    """Metrics, bounds, and the one number for each draw that the one-dimensional metrics compare."""
+    """What was measured, with the one number for each draw that the one-dimensional metrics compare."""
 
     metrics: dict[str, Estimate]
+    decisive_metric: str
     bounds: dict[str, Bound]
     samples: list[Sample]
     tail: tuple[str, float]
+    log_densities: LogDensities | None
 
 
-def measure(settled: Settled, fit: Approximation | Draws, rng: np.random.Generator) -> Measured:
-    """Measure the decision quantity of the worst unit, its loss, and the whole posterior."""
+def measure(
+    settled: Settled,
+    fit: Approximation | Draws,
+    model: BaseModel | None,
+    rng: np.random.Generator,
+    budget: ComputeBudget,
+) -> Measured:
+    """Measure the decision quantity of the worst unit, its loss and, if time is left, the whole posterior."""
     # These do not depend on the decision, so they draw first: one seed then gives them one value.
-    from_densities = densities(fit, settled.reference, rng)
+    needed = settled.verdicts.overall == "affected" or getattr(fit, "density", None) is not None
+    known = _log_densities(settled.reference, model) if needed and budget.left else None
+    of_posterior = densities(fit, settled.reference, rng, known) if budget.left else {}
     at = settled.verdicts.worst_unit
     finding, sides = settled.findings.units[at], (settled.approx, settled.truth)
     approx, truth = problems = [side.problems[at] for side in sides]
     action, best = finding.action, finding.best
+    other = finding.rival if np.array_equal(action, best) else best
     if truth.quantity.ndim == 1:
         values = [problem.quantity for problem in problems]
     else:
-        other = finding.rival if np.array_equal(action, best) else best
         values = [problem.losses(action) - problem.losses(other) for problem in problems]
     samples = [side.sample_of(v) for side, v in zip(sides, values, strict=True)]
 
-    def losses_of(chosen: Any) -> list[Sample]:
-        return [side.sample_of(problem.losses(chosen)) for side, problem in zip(sides, problems, strict=True)]
+    def loss_gaps(chosen: Any) -> dict[str, Estimate]:
+        losses = [side.sample_of(problem.losses(chosen)) for side, problem in zip(sides, problems, strict=True)]
+        return tail_gaps(*losses, level=truth.risk.level if isinstance(truth.risk, CVaR) else USUAL_LEVEL)
 
-    level = truth.loss.tail_level if truth.quantity.ndim == 1 else None
-    level = DEFAULT_LEVEL if level in (None, 0.5) else level
-    if isinstance(truth.risk, CVaR):
-        at_best = losses_of(best)
-        # The tail that matters is the one that adds most to the best action's CVaR.
-        excess = at_best[1].weights * np.maximum(at_best[1].values - at_best[1].quantile(truth.risk.level), 0)
-        upper = excess @ np.sign(samples[1].values - samples[1].mean) >= 0
-        level = max(truth.risk.level, 0.5) if upper else min(1 - truth.risk.level, 0.5)
-    assert level is not None
-    upper, depth = level >= 0.5, max(level, 1 - level)
-    cutoff = getattr(truth.loss, "cutoff", None)
-    metrics = quantity_metrics(*samples, level=depth, upper=upper, cutoff=cutoff, rng=rng)
-    loss_level = truth.risk.level if isinstance(truth.risk, CVaR) else DEFAULT_LEVEL
-    loss_gaps = tail_gaps(*losses_of(action), level=loss_level)
-    metrics |= {f"loss_{name}": gap for name, gap in loss_gaps.items()}
-    metrics |= _joint(settled, rng) | from_densities
+    depends = decisive(truth, samples[1], action, other)
+    upper, depth = depends.level >= 0.5, max(depends.level, 1 - depends.level)
+    metrics = quantity_metrics(*samples, level=depth, upper=upper, cutoff=getattr(truth.loss, "cutoff", None), rng=rng)
+    if "median_gap" in depends.metrics:
+        metrics["median_gap"] = tail_gaps(*samples, level=0.5)["var_gap"]
+    metrics |= {f"loss_{name}": gap for name, gap in loss_gaps(action).items()}
+    metrics |= (_joint(settled, rng) if budget.left else {}) | of_posterior
+    key = max(depends.metrics, key=lambda name: abs(metrics[name].value))
+    if any_broken(constraints := settled.verdicts.constraints[at]):
+        key, metrics["constraint_gap"] = "constraint_gap", _constraint_gap(constraints)
+    elif settled.verdicts.overall == "affected":
+        held = finding if settled.verdicts.units[at] == "affected" else settled.findings.total
+        metrics[key] = held_to_tolerance(metrics[key], held, smooth=truth.actions.shape is not None)
 
     bounds = mean_bounds(approx, truth, action, best, metrics, finding.regret.value)
     if isinstance(truth.risk, CVaR) and not truth.constraints:
-        gaps = loss_gaps["cvar_gap"], tail_gaps(*at_best, level=loss_level)["cvar_gap"]
-        bounds["tail_gap"] = cvar_bound(*gaps, finding.regret.value)
-    return Measured(metrics, bounds, samples, ("upper" if upper else "lower", depth))
+        bounds["tail_gap"] = cvar_bound(metrics["loss_cvar_gap"], loss_gaps(best)["cvar_gap"], finding.regret.value)
+    return Measured(metrics, key, bounds, samples, ("upper" if upper else "lower", depth), known)
+
+
+def _constraint_gap(constraints: tuple[Violation, ...]) -> Estimate:
+    """How much more often than promised the action breaks the constraint that it breaks worst."""
+    worst = max(constraints, key=lambda found: found.probability.low / found.allowed)
+    found = worst.probability
+    gap = Estimate(*np.subtract([found.value, found.low, found.high], worst.promised))
+    return gap.judged(worst.allowed - worst.promised)
 
 
 def _joint(settled: Settled, rng: np.random.Generator) -> dict[str, Estimate]:
@@ -88,7 +109,30 @@ def _joint(settled: Settled, rng: np.random.Generator) -> dict[str, Estimate]:
     return joint_metrics(*(Sample.of(draws.matrix(), draws) for draws in thinned), rng=rng)
 
 
-def densities(fit: Approximation | Draws, reference: Reference | None, rng: np.random.Generator) -> dict[str, Estimate]:
+def _log_densities(reference: Reference, model: BaseModel | None) -> LogDensities | None:
+    """The model's log density at the reference's draws: those that the reference has, or else a few new ones."""
+    if model is None or reference.harm_only or not set(model.parameter_names) <= set(reference.draws):
+        return None
+    draws, recorded = reference.draws, reference.draws.source.log_density
+    if reference.model is not model or reference.method == "draws":
+        # Another tool's log density may lack the Jacobian.
+        recorded = None
+    count = _CALLS_AT_REFERENCE
+    if recorded is not None:
+        count = int(np.clip(_MOST_NUMBERS // model.dim, count, _MOST_KNOWN_DENSITIES))
+    kept, common = align(
+        draws.thinned(count, model.parameter_names), model.to_draws(model.initial_point() + np.zeros((2, 1)))
+    )
+    if len(common) < len(kept) or not np.isfinite(z := model.unconstrain(kept)).all():
+        return None
+    if recorded is None:
+        return LogDensities(kept, z, log_densities(model, z), len(z))
+    return LogDensities(kept, z, recorded[np.arange(len(z)) * len(recorded) // len(z)], 0)
+
+
+def densities(
+    fit: Approximation | Draws, reference: Reference | None, rng: np.random.Generator, known: LogDensities | None = None
+) -> dict[str, Estimate]:
     """KL, ELBO gap and k-hat, as far as densities are known."""
     if isinstance(fit, Draws):
         ratios = fit.source.log_ratios
@@ -96,16 +140,13 @@ def densities(fit: Approximation | Draws, reference: Reference | None, rng: np.r
     model, density = fit.model, fit.density
     if model is None or density is None:
         return {}
-    # Each evaluation passes over the data, so large data gets fewer.
-    count = int(np.clip(_ROW_EVALUATIONS // (getattr(model, "n_rows", None) or 1), 200, 4000))
-    z = density.sample(count, rng)
+    if known is None and reference is not None:
+        known = _log_densities(reference, model)
+    z = density.sample(_DENSITY_CALLS - (known.calls if known else 0), rng, stratified=True)
     at_approx = Sample.of(log_ratios_at(model, density, z))
-    if reference is None or not set(model.parameter_names) <= set(reference.draws):
+    if reference is None or known is None:
         return density_metrics(at_approx, None, None)
-    kept, common = align(reference.draws.thinned(count, model.parameter_names), model.to_draws(z[:2]))
-    if len(common) < len(kept) or not np.isfinite(z := model.unconstrain(kept)).all():
-        return density_metrics(at_approx, None, None)
-    ratios = log_ratios_at(model, density, z)
-    at_reference = Sample.of(np.nan_to_num(ratios, neginf=0, posinf=0), kept).with_values(ratios)
+    ratios = known.values - density.log_prob(known.z)
+    at_reference = Sample.of(np.nan_to_num(ratios, neginf=0, posinf=0), known.draws).with_values(ratios)
     # Another model of the same posterior may leave out other constants.
     return density_metrics(at_approx, at_reference, reference.log_evidence if reference.model is model else None)

@@ -67,12 +67,14 @@ def _open_reason(finding: Finding, settled: Settled) -> str:
             f"Regret lies between {regret.low:.3g} and {regret.high:.3g}, on both sides of the tolerance "
             f"({tolerance.low:.3g} to {tolerance.high:.3g})."
         )
-    return " ".join([why, *_lateness(settled), *_remedy(finding.growth, settled)])
+    return " ".join([why, *_lateness(settled), *_remedy(finding, settled)])
 
 
-def _remedy(growth: float, settled: Settled) -> list[str]:
-    if math.isinf(growth):
+def _remedy(finding: Finding, settled: Settled) -> list[str]:
+    if math.isinf(growth := finding.growth):
         return []
+    if finding.doubt in (Doubt.HEAVY_TAIL, Doubt.UNSTABLE_EVPI):
+        return ["More reference draws may tell."]
     if _is_limited_by_simulation(settled):
         return ["The simulation of outcomes limits this, not the reference; give a tolerance in the loss's units."]
     if growth > _MOST_GROWTH:

@@ -2,24 +2,27 @@
 
 import html
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Any, Self
 
 from vbdecide.core.errors import InputError
 from vbdecide.core.estimate import Estimate
 from vbdecide.evaluation.report import wording
-from vbdecide.evaluation.report.fields import ReportFields
-from vbdecide.evaluation.report.storage import Stored, plain
+from vbdecide.evaluation.report.fields import Advice, ReportFields
+from vbdecide.evaluation.report.opening import sentences
+from vbdecide.evaluation.report.storage import FORMAT_VERSION, Stored, plain
 from vbdecide.evaluation.verdict import Unit, Violation
+from vbdecide.regret.attribution.cause import Cause
 from vbdecide.regret.bounds import Bound
+from vbdecide.regret.tolerance import Level
 
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.figure import Figure
 
-_ESTIMATES = ("regret", "evpi", "tolerance_interval", "promised_risk", "delivered_risk")
-_NOT_FINITE = {"low": -math.inf, "high": math.inf, "value": math.nan, "tolerance": math.nan}
+_ESTIMATES = ("regret", "evpi", "approximation_evpi", "tolerance_interval", "promised_risk", "delivered_risk")
+_NOT_FINITE = {"low": -math.inf, "high": math.inf, "value": math.nan, "tolerance": math.nan, "size": math.nan}
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -37,10 +40,13 @@ class Report(ReportFields, Stored):
         Why the verdict is undetermined, and what would settle it.
     action, best_action
         What the approximation picks, and what the reference picks. With units, a list of each.
+    best_action_error : float, list of float or None
+        Half the 95% interval of ``best_action``, where it is a number or amounts. With units, the worst one's.
     regret : Estimate
         The extra risk, under the reference, of taking ``action`` in place of ``best_action``.
-    evpi : Estimate
-        The expected value of perfect information: what knowing the parameters would save.
+    evpi, approximation_evpi : Estimate
+        The expected value of perfect information, which is what knowing the parameters would save: under the
+        reference, and as the approximation has it.
     tolerance : float
         The regret that does not matter, in the loss's units.
     tolerance_interval : Estimate
@@ -49,10 +55,18 @@ class Report(ReportFields, Stored):
         Regret over EVPI, and over the delivered risk, where those are positive.
     promised_risk, delivered_risk : Estimate
         The action's risk under the approximation, and under the reference.
+    level : Level or None
+        For a limit or an interval, the probability that it ``promised`` and the one that it ``reached``.
+    probability_best : dict or None
+        For finite actions, each one's probability of being best, under the ``approximation`` and the ``reference``.
     constraints : tuple of Violation
         How often the action breaks each chance constraint, as promised and in truth.
     metrics : dict of Estimate
         Distances and gaps between the two posteriors, each with a ``status``.
+    decisive_metric : str or None
+        The key of the metric that this decision depends on.
+    affected_metrics : list of str
+        The keys of the metrics whose status is affected.
     bounds : dict of Bound
         Each valid upper bound on the regret.
     governing_metric : str or None
@@ -62,9 +76,15 @@ class Report(ReportFields, Stored):
     repairs : dict of float
         The regret left if only that part were right.
     driver : str or None
-        The largest part, unless the regret is within noise or that repair alone would not lower it.
+        The part to blame, unless the regret is within noise or that repair alone would not lower it.
+    cause : Cause or None
+        Where the verdict is affected, the ``kind`` of error and the ``variables`` that carry it.
+    advice : Advice or None
+        Where the verdict is affected, the method to ``refit`` with, or None to act on the reference.
     units : tuple of Unit or None
         Each unit's result, where many decisions are made at once.
+    close_calls : int
+        The units that are undetermined but cannot be far beyond their tolerance.
     decision, approximation, reference : dict
         What was judged, and against what: names, sizes and diagnostics.
     notes : tuple of str
@@ -76,17 +96,22 @@ class Report(ReportFields, Stored):
     """
 
     def __str__(self) -> str:
-        return wording.text(self)
+        parts = (
+            wording.wrapped(sentences(self)),
+            wording.aligned(wording.table(self)),
+            wording.wrapped(wording.footnotes(self)),
+        )
+        return "\n\n".join(map("\n".join, parts))
 
     __repr__ = __str__
 
     def _repr_html_(self) -> str:
-        sentences = "<br>".join(map(html.escape, wording.sentences(self)))
+        opening = "<br>".join(map(html.escape, sentences(self)))
         notes = "".join(f"<br><small>{html.escape(note)}</small>" for note in wording.footnotes(self))
         header, *rows = (map(html.escape, row) for row in wording.table(self))
         cells = "".join(f"<tr><td>{'</td><td>'.join(row)}</td></tr>" for row in rows)
         table = f"<table><tr><th>{'</th><th>'.join(header)}</th></tr>{cells}</table>"
-        return f'<div class="vbdecide tex2jax_ignore mathjax_ignore"><p>{sentences}</p>{table}{notes}</div>'
+        return f'<div class="vbdecide tex2jax_ignore mathjax_ignore"><p>{opening}</p>{table}{notes}</div>'
 
     def to_dict(self) -> dict[str, Any]:
         """Every field as plain dicts, lists, numbers and text."""
@@ -94,16 +119,12 @@ class Report(ReportFields, Stored):
 
     @classmethod
     def _rebuild(cls, data: Mapping[str, Any]) -> Self:
-        if "comparison" in data:
-            raise InputError("This is a saved comparison; read it with vb.Comparison.")
-        rebuilt: dict[str, Any] = {name: Estimate(**_restored(data[name])) for name in _ESTIMATES} | {
-            "metrics": {name: Estimate(**_restored(found)) for name, found in data["metrics"].items()},
-            "bounds": {name: Bound(**_restored(found)) for name, found in data["bounds"].items()},
-            "constraints": _violations(data["constraints"]),
-            "units": None if data["units"] is None else tuple(map(_unit, data["units"])),
-            "notes": tuple(data["notes"]),
-        }
-        return cls(**(_restored(data) | rebuilt))
+        if "comparison" in data or "check" in data:
+            kind = "comparison" if "comparison" in data else "check"
+            raise InputError(f"This is a saved {kind}; read it with vb.{kind.title()}.")
+        # Format 2 only added fields, and those that a file lacks keep their defaults.
+        rebuilt = {name: build(data[name]) for name, build in _BUILDERS.items() if data.get(name) is not None}
+        return cls(**restored(data, **rebuilt, format_version=FORMAT_VERSION))
 
     def to_frame(self, *, units: bool = False) -> "pd.DataFrame":
         """The report's numbers as a table.
@@ -159,20 +180,44 @@ def summary(result: Report | Unit) -> dict[str, Any]:
 
 def row(report: Report) -> dict[str, Any]:
     """A report as one flat row, for tables of many."""
-    explained = ("share_of_evpi", "driver", "governing_metric", "reason")
+    explained = ("share_of_evpi", "decisive_metric", "affected_metrics", "driver", "governing_metric", "reason")
+    advised = {"cause": report.cause and report.cause.kind, "refit": report.advice and report.advice.refit}
     metrics = {name: estimate.value for name, estimate in report.metrics.items()}
-    return summary(report) | {name: getattr(report, name) for name in explained} | metrics
+    return summary(report) | {name: getattr(report, name) for name in explained} | advised | metrics
 
 
-def _restored(fields: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: _NOT_FINITE.get(name) if value is None else value for name, value in fields.items()}
+def restored(fields: Mapping[str, Any], **rebuilt: Any) -> dict[str, Any]:
+    """Stored fields, with the numbers that JSON wrote as null, and with those that were ``rebuilt`` into objects."""
+    return {name: _NOT_FINITE.get(name) if value is None else value for name, value in fields.items()} | rebuilt
+
+
+def as_estimate(fields: Mapping[str, Any]) -> Estimate:
+    """A stored estimate."""
+    return Estimate(**restored(fields))
+
+
+def _estimates(named: Mapping[str, Any]) -> dict[str, Estimate]:
+    return {name: as_estimate(fields) for name, fields in named.items()}
 
 
 def _violations(found: list[Any]) -> tuple[Violation, ...]:
-    return tuple(Violation(**(v | {"probability": Estimate(**_restored(v["probability"]))})) for v in found)
+    return tuple(Violation(**(v | {"probability": as_estimate(v["probability"])})) for v in found)
 
 
 def _unit(fields: Mapping[str, Any]) -> Unit:
-    estimates: dict[str, Any] = {name: Estimate(**_restored(fields[name])) for name in ("regret", "evpi")}
-    estimates["constraints"] = _violations(fields["constraints"])
-    return Unit(**(_restored(fields) | estimates))
+    estimates: dict[str, Any] = {name: as_estimate(fields[name]) for name in ("regret", "evpi")}
+    return Unit(**restored(fields, **estimates, constraints=_violations(fields["constraints"])))
+
+
+_BUILDERS: dict[str, Callable[[Any], Any]] = {
+    **dict.fromkeys(_ESTIMATES, as_estimate),
+    "level": lambda found: Level(**(found | {"reached": as_estimate(found["reached"])})),
+    "probability_best": lambda sides: {side: _estimates(found) for side, found in sides.items()},
+    "constraints": _violations,
+    "metrics": _estimates,
+    "bounds": lambda named: {name: Bound(**restored(found)) for name, found in named.items()},
+    "cause": lambda found: Cause(**restored(found, variables=tuple(found["variables"]))),
+    "advice": lambda found: Advice(**found),
+    "units": lambda units: tuple(map(_unit, units)),
+    "notes": tuple,
+}

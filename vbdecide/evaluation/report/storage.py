@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from pathlib import Path
@@ -11,7 +12,9 @@ from typing import Any, Self
 from vbdecide.core.errors import InputError
 from vbdecide.core.runtime import replacing
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+# A shorter file is a placeholder, too small to hold draws.
+_FEWEST_BYTES = 64
 
 
 class Stored(ABC):
@@ -30,7 +33,7 @@ class Stored(ABC):
         """The inverse of :meth:`to_dict`."""
         if not isinstance(data, Mapping) or "format_version" not in data:
             raise InputError("This is not a saved result; pass what to_json, save or --json wrote.")
-        if data["format_version"] != FORMAT_VERSION:
+        if data["format_version"] not in range(1, FORMAT_VERSION + 1):
             raise InputError(f"The result has format {data['format_version']!r}; upgrade vbdecide to read it.")
         try:
             return cls._rebuild(data)
@@ -53,7 +56,9 @@ class Stored(ABC):
         return cls.from_dict(data)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write :meth:`to_json` to a file."""
+        """Write :meth:`to_json` to a file. An earlier result there is replaced, but draws or data are not."""
+        if _holds_other_data(Path(path)):
+            raise InputError(f"{path} holds something other than a saved result; choose another name, or delete it.")
         with replacing(path) as temporary:
             temporary.write_text(self.to_json())
 
@@ -64,6 +69,20 @@ class Stored(ABC):
             return cls.from_json(Path(path).read_bytes())
         except OSError as error:
             raise InputError(f"Cannot read {path}: {error.strerror}; check the path.") from None
+
+
+def _holds_other_data(path: Path) -> bool:
+    """Whether the file could be one of the user's inputs."""
+    try:
+        if not path.is_file() or path.stat().st_size < _FEWEST_BYTES:
+            return False
+        with path.open("rb") as file:
+            start = file.read(_FEWEST_BYTES).lstrip()
+    except OSError:
+        # Writing will fail too, and say why.
+        return False
+    saved = re.match(rb'{\s*"(verdict|format_version)"', start)
+    return not saved and (path.suffix.lower() != ".json" or start.startswith((b"{", b"[")))
 
 
 def plain(value: Any, keep_infinite: bool = True) -> Any:

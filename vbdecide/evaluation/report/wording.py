@@ -1,4 +1,4 @@
-"""A report in plain sentences and one table."""
+"""Numbers and names as text, and a report's table and footnotes."""
 
 import math
 import textwrap
@@ -6,8 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from vbdecide.core.estimate import Estimate
-from vbdecide.evaluation.report.fields import ReportFields
-from vbdecide.evaluation.verdict import Unit, any_broken
+from vbdecide.evaluation.report.fields import ReferenceSummary, ReportFields
 
 METRIC_NAMES = {
     "wasserstein1": "Wasserstein-1",
@@ -22,15 +21,12 @@ METRIC_NAMES = {
     "elbo_gap": "ELBO gap (KL)",
     "khat": "Pareto k-hat",
 }
-_REPAIRS = {
-    "location": ("the means", "run the fit to convergence, or use a more flexible family"),
-    "scale": ("the spreads", "try a full-rank fit or the linear-response correction"),
-    "dependence": ("the correlations", "try a full-rank or low-rank fit"),
-    "shape": ("the skew and tails", "try a Student t or mixture family, or importance weighting"),
+_DECISIVE_NAMES = {
+    "median_gap": "gap in the median",
+    "cutoff_gap": "gap in the probability above the cutoff",
+    "loss_cvar_gap": "CVaR gap of the loss",
+    "constraint_gap": "gap in the probability of breaking the constraint",
 }
-# These have a full covariance already, so more of that cannot be their repair.
-_CORRELATED = ("fullrank", "student_t", "mixture", "laplace", "linear_response", "pathfinder")
-_FURTHER = "run the fit to convergence, or let vb.recommend try more flexible ones"
 _WIDTH = 110
 
 
@@ -48,108 +44,25 @@ def show_actions(action: Any, other: Any = None) -> str:
     return f"{round(action, 12) if other is None else action:.{digits}g}"
 
 
-def percent(share: float) -> str:
-    """A share as a percentage, without false precision."""
+def percent(share: float, *, exact: bool = False) -> str:
+    """A share as a percentage, without false precision. A tiny one keeps its first digit if it is to be ``exact``."""
     if 0 < abs(share) < 5e-4:
-        return "under 0.1%"
+        return f"{share:.{-2 - math.floor(math.log10(abs(share)))}%}" if exact and share > 1e-9 else "under 0.1%"
     return f"{share:,.0%}" if abs(share) >= 0.095 else f"{share:.1%}".replace(".0%", "%")
 
 
-def sentences(report: ReportFields) -> list[str]:
-    """The verdict, the cost, the cause and the repair."""
-    lines = [f"{report.verdict.upper()}  {_choice(report)}"]
-    if not math.isnan(report.regret.value):
-        lines.append(_cost(report))
-    for found in report.constraints:
-        lines.append(
-            f"The {found.name} is broken with probability {found.probability}; the approximation promised "
-            f"{found.promised:.3g} (limit {found.limit:.3g}, or {found.allowed:.3g} with slack)."
-        )
-    if report.reason:
-        lines.append(report.reason)
-    if report.verdict == "affected" and report.regret.low > 0 and report.attribution:
-        lines += _cause(report)
-    elif report.verdict == "safe" and (differing := _differing(report)):
-        lines.append(f"The two posteriors do differ ({differing}), but not in a way that this decision feels.")
-    return lines
+def listed(names: Sequence[str], most: int = 6) -> str:
+    """Names with commas and a last "and"."""
+    shown = [*names[:most], "more"] if len(names) > most else list(names)
+    return " and ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))
 
 
-def _choice(report: ReportFields) -> str:
-    if report.units is not None:
-        count = len(report.units)
-        if report.best_action is None:
-            return f"The approximation decides for {count} units."
-        verdicts = [unit.verdict for unit in report.units]
-        tally = ", ".join(f"{verdicts.count(v)} {v}" for v in ("affected", "undetermined", "safe") if v in verdicts)
-        return f"Of {count} units: {tally}.{_worst_served(report, report.units)}"
-    chosen, best = report.decision["action_text"], report.decision["best_action_text"]
-    if report.best_action is None:
-        return f"The approximation picks {chosen}."
-    return f"The approximation picks {chosen}; " + (
-        "so does the reference." if chosen == best else f"the reference picks {best}."
-    )
-
-
-def _worst_served(report: ReportFields, units: Sequence[Unit]) -> str:
-    if report.verdict == "safe":
-        return ""
-    unit = next(unit for unit in units if unit.label == report.decision["unit"])
-    if unit.verdict != report.verdict:
-        return f" Their total is {report.verdict}."
-    cost = f"regret {unit.regret.value:.3g} against a tolerance of {unit.tolerance:.3g}"
-    return f" Served worst: unit {unit.label}, with {'a broken constraint' if any_broken(unit.constraints) else cost}."
-
-
-def _cost(report: ReportFields) -> str:
-    regret, opening = report.regret.value, "That costs" if report.units is None else "In all that costs"
-    if regret < 0:
-        return f"That seems to save {-regret:.3g}, but only by risking a constraint."
-    if regret == 0:
-        return f"{opening} nothing" + ("." if report.verdict == "safe" else " on these draws.")
-    given = report.tolerance_interval.kind == "exact"
-    if report.share_of_evpi is None:
-        return f"{opening} {regret:.3g}" + (f" (tolerance {report.tolerance:.3g})." if given else ".")
-    tolerance = f"{report.tolerance:.3g}" if given else percent(report.tolerance / report.evpi.value)
-    return (
-        f"{opening} {regret:.3g}, {percent(report.share_of_evpi)} of the value of perfect information "
-        f"(tolerance {tolerance})."
-    )
-
-
-def _cause(report: ReportFields) -> list[str]:
-    regret = report.regret.value
-    shares = sorted(((value / regret, part) for part, value in report.attribution.items()), reverse=True)
-    # A share smaller than the regret's own error may be noise.
-    least = min(max(0.05, 1 - report.regret.low / regret), shares[0][0])
-    named, caveat = [(share, part) for share, part in shares if abs(share) >= least], ""
-    if abs(1 - sum(share for share, _ in named)) > 0.1:
-        named = [(share, part) for share, part in shares if abs(share) >= 0.05]
-        caveat = f" (shares under {least:.0%} may be noise)"
-    cause = f"Cause: {', '.join(f'{part} {share:,.0%}' for share, part in named)}{caveat}."
-    hurting = [part for part, left in report.repairs.items() if left > (1.25 + 2 * least) * regret]
-    right = "mean_error" in report.metrics and report.metrics["mean_error"].status == "negligible"
-    right = right and "location" not in (*hurting, *(part for _, part in named))
-    lines = [cause + (" The means are right." if right else "")]
-    if report.driver:
-        (what, how), left = _REPAIRS[report.driver], report.repairs[report.driver]
-        if any(name in (report.approximation["method"] or "") for name in _CORRELATED):
-            how = _FURTHER
-        rest = f"a cost of {left:.3g}" if left > 1e-3 * regret else "almost no cost"
-        lines.append(f"Repairing {what} alone would leave {rest}: {how}.")
-    if hurting:
-        part = max(hurting, key=report.repairs.__getitem__)
-        lines.append(
-            f"Errors partly cancel: repairing {_REPAIRS[part][0]} alone would make it worse, "
-            f"raising the cost to {report.repairs[part]:.3g}."
-        )
-    if not report.driver:
-        lines.append("Repair them together, with a more flexible fit; vb.recommend tries some.")
-    return lines
-
-
-def _differing(report: ReportFields) -> str:
-    names = [name for name in list(METRIC_NAMES)[:4] if name in report.metrics]
-    return ", ".join(METRIC_NAMES[name] for name in names if report.metrics[name].status == "affected")
+def metric_name(report: ReportFields, key: str) -> str:
+    """What to call one of a report's metrics."""
+    if key in ("var_gap_upper", "var_gap_lower"):
+        depth = report.decision["tail"][1]
+        return f"gap in the {100 * (depth if key == 'var_gap_upper' else 1 - depth):.4g}% quantile"
+    return (METRIC_NAMES | _DECISIVE_NAMES)[key]
 
 
 def table(report: ReportFields) -> list[tuple[str, ...]]:
@@ -165,40 +78,53 @@ def table(report: ReportFields) -> list[tuple[str, ...]]:
     rows = [
         line("regret (extra loss from the action)", report.regret, verdict),
         line("tolerance", report.tolerance_interval),
-        line("value of perfect information", report.evpi),
+        line("value of perfect information (EVPI)", report.evpi),
+        line("EVPI as the fit has it", report.approximation_evpi),
         line("risk that the fit promises", report.promised_risk),
         line("risk that it delivers", report.delivered_risk),
     ]
-    for name, label in METRIC_NAMES.items():
+    for name in dict.fromkeys(filter(None, [report.decisive_metric, *METRIC_NAMES])):
         if name in report.metrics:
             found = report.metrics[name]
             tail = " ({} {:g})".format(*report.decision["tail"]) if name == "tail_gap" else ""
-            rows.append(line(label + tail, found, found.status or ""))
+            mark = " (decisive)" * (name == report.decisive_metric)
+            rows.append(line(metric_name(report, name) + tail + mark, found, found.status or ""))
     return [("", "value", "95% interval", "status"), *(row for row in rows if row[1] != "nan")]
 
 
 def footnotes(report: ReportFields) -> list[str]:
     """What was judged, against what, and what was set aside."""
     decision, reference = report.decision, report.reference
-    lines = [f"Decision: {decision['name']}; it reads {_listed(decision['elements'])}."]
+    lines = [f"Decision: {decision['name']}; it reads {listed(decision['elements']) or 'no variable'}."]
+    if report.cause and report.attribution and report.regret.low > 0:
+        shares = (f"{part} {round(100 * share / report.regret.value):,}%" for part, share in report.attribution.items())
+        lines.append(f"Shares of the regret by moments: {', '.join(shares)}.")
+    if report.probability_best and not reference["failures"]:
+        lines.append(_chances(report.probability_best))
+    if (khat := report.metrics.get("khat")) and khat.note:
+        lines.append(f"Pareto k-hat: {khat.note}.")
     if report.governing_metric and report.regret.value > 0:
         tightest = min(bound.value for bound in report.bounds.values())
         estimated = any(bound.constant_is_estimated for bound in report.bounds.values())
         whose = "regret" if report.units is None else "that unit's regret"
         lines.append(
-            f"Governing metric: {METRIC_NAMES[report.governing_metric]}, which bounds {whose} by {tightest:.3g}"
+            f"Tightest bound: {whose} is at most {tightest:.3g}, by {METRIC_NAMES[report.governing_metric]}"
             + (" (with an estimated constant)." if estimated else ".")
         )
-    if reference["method"]:
-        lines.append(
-            f"Reference: {reference['method']}, {reference['draws']:,} draws worth {reference['effective_size']:,.0f}. "
-            + " ".join(reference["skipped"])
-        )
-    return [line.strip() for line in (*lines, *report.notes)]
+    return [*lines, *reference_line(reference), *report.notes]
 
 
-def _listed(names: Sequence[str]) -> str:
-    return ", ".join(names[:6]) + (" and more" if len(names) > 6 else "") or "no variable"
+def reference_line(reference: ReferenceSummary) -> list[str]:
+    """A line on what a fit was judged against, unless that was nothing."""
+    size = f"{reference['draws']:,} draws worth {reference['effective_size']:,.0f}"
+    return [" ".join([f"Reference: {reference['method']}, {size}.", *reference["skipped"]])] * bool(reference["method"])
+
+
+def _chances(sides: dict[str, dict[str, Estimate]]) -> str:
+    ours, theirs = sides["approximation"], sides["reference"]
+    likeliest = sorted(theirs, key=lambda action: -max(theirs[action].value, ours[action].value))[:4]
+    chances = (f"{action} {percent(theirs[action].value)} ({percent(ours[action].value)})" for action in likeliest)
+    return f"Probability of being best, with the fit's in brackets: {', '.join(chances)}."
 
 
 def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
@@ -210,8 +136,3 @@ def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
 def wrapped(lines: Sequence[str]) -> list[str]:
     """Each line, folded to the width of a terminal."""
     return [textwrap.fill(line, _WIDTH, subsequent_indent="  ", break_on_hyphens=False) for line in lines]
-
-
-def text(report: ReportFields) -> str:
-    """The printed form."""
-    return "\n".join([*wrapped(sentences(report)), "", *aligned(table(report)), "", *wrapped(footnotes(report))])

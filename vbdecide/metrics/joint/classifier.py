@@ -48,8 +48,6 @@ def _normal_log_ratio(group: Transport, diagonal: bool) -> Array:
 
 def _wave_score(group: Transport, rng: np.random.Generator) -> Array:
     """A ridge classifier on waves along the least normal directions, the radius and random directions."""
-    from sklearn.linear_model import Ridge
-
     values = group.halves.values
     n, k = values.shape[2:]
     shift = group.means[1, 0] - group.means[0, 0]
@@ -66,5 +64,7 @@ def _wave_score(group: Transport, rng: np.random.Generator) -> Array:
     phases = np.concatenate([white @ frequencies, radius * np.array([0.3, 1, 2], dtype=np.float32)], axis=-1)
     learnt, tested = (np.hstack([np.sin(half), np.cos(half)]) for half in np.concatenate(phases, axis=1))
     penalty = 20 * n / group.halves.size
-    model = Ridge(penalty, solver="cholesky", copy_X=False).fit(learnt, np.repeat([-1, 1], n))
-    return np.asarray(model.predict(tested).reshape(2, n))
+    centre = learnt.mean(axis=0)
+    learnt, labels = learnt - centre, np.repeat(np.array([-1, 1], dtype=np.float32), n)
+    slopes = np.linalg.solve(learnt.T @ learnt + penalty * np.eye(len(centre)), labels @ learnt)
+    return np.asarray((tested - centre) @ slopes).reshape(2, n)

@@ -1,4 +1,4 @@
-"""Split regret among errors of location, scale, dependence and shape.
+"""Distributions between the two posteriors, and the share of regret that each kind of error causes.
 
 Each coordinate is mean + sd * standardised quantile function (rank). A hybrid takes some of those
 four parts from the approximation and the rest from the reference; Shapley values share out the regret.
@@ -6,27 +6,18 @@ four parts from the approximation and the rest from the reference; Shapley value
 
 import itertools
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from scipy import special
 
-from vbdecide.core.draws import Draws
-from vbdecide.core.errors import InputError
 from vbdecide.core.types import Array
-from vbdecide.core.weighted import representative_rows, weighted_mean
-from vbdecide.decisions.decision import Decision
-from vbdecide.decisions.losses import Function, Threshold, TopK
-from vbdecide.decisions.quantities.view import Columns, View, column_values
-from vbdecide.decisions.risks import Mean
-from vbdecide.regret.decision_draws import DecisionDraws
+from vbdecide.core.weighted import weighted_mean
 
 PARTS = ("location", "scale", "dependence", "shape")
-_MOST_NUMBERS = 400_000
-_FEWEST_ROWS = 2048
-_SIMULATED_DRAWS, _MOST_REPEATS = 1024, 256
 _FEW_VALUES = 20
+_TAIL_SHARE = 0.2
 
 
 @dataclass(frozen=True)
@@ -41,12 +32,17 @@ class Attribution:
 class _Parts:
     """One side's coordinates, taken apart. Arrays have one row for each coordinate."""
 
-    def __init__(self, values: Array, weights: Array, rng: np.random.Generator) -> None:
+    def __init__(self, values: Array, weights: Array, robust: bool, rng: np.random.Generator) -> None:
         # Shuffling first breaks ties at random.
         shuffle = rng.permutation(len(weights))
         values, self.weights = np.ascontiguousarray(values[shuffle].T), weights[shuffle]
         self.order = np.argsort(values, axis=1).astype(np.int32)
         self.sorted = np.take_along_axis(values, self.order, axis=1)
+        if robust:
+            levels = np.cumsum(self.weights[self.order], axis=1)
+            ends = np.stack([(levels < level).sum(axis=1) for level in (_TAIL_SHARE, 1 - _TAIL_SHARE)], axis=1)
+            low, high = np.take_along_axis(self.sorted, ends, axis=1).T[..., None]
+            values = np.where(low < high, values.clip(low, high), values)
         self.mean = weighted_mean(values.T, self.weights)
         self.sd = np.sqrt((values - self.mean[:, None]) ** 2 @ self.weights)
 
@@ -63,11 +59,14 @@ class _Parts:
 class Hybrids:
     """Distributions between the reference (side 0) and the approximation (side 1).
 
-    They keep to the support of positive, unit-interval and whole numbers, unless they are ``free``.
+    They keep to the support of positive, unit-interval and whole numbers, unless they are ``free``. If they are
+    ``robust``, location and scale are the winsorised mean and sd, which leaves the tails wholly to shape.
     """
 
-    def __init__(self, values: list[Array], weights: list[Array], free: bool, rng: np.random.Generator) -> None:
-        self.sides = [_Parts(v, w, rng) for v, w in zip(values, weights, strict=True)]
+    def __init__(
+        self, values: list[Array], weights: list[Array], rng: np.random.Generator, *, free: bool, robust: bool = False
+    ) -> None:
+        self.sides = [_Parts(v, w, robust, rng) for v, w in zip(values, weights, strict=True)]
         self.low = np.minimum(*(side.sorted[:, 0] for side in self.sides))
         self.high = np.maximum(*(side.sorted[:, -1] for side in self.sides))
         counts = np.logical_and(*((side.sorted % 1 == 0).all(axis=1) for side in self.sides))
@@ -81,19 +80,15 @@ class Hybrids:
             values = [v.copy() for v in values]
             for v in values:
                 v[:, self.logged] = np.log(v[:, self.logged]) - np.log1p(-v[:, self.logged] * self.unit[self.logged])
-            self.sides = [_Parts(v, w, rng) for v, w in zip(values, weights, strict=True)]
+            self.sides = [_Parts(v, w, robust, rng) for v, w in zip(values, weights, strict=True)]
         self.arranged = [[shape.at_ranks_of(ranks) for shape in self.sides] for ranks in self.sides]
 
     def _swapped_whole(self, counts: Array) -> Array:
         """For each discrete or constant coordinate, the part that stands for all of its marginal; else -1."""
         reference, approx = self.sides
         distinct = [1 + np.count_nonzero(np.diff(side.sorted), axis=1) for side in self.sides]
-        errors = [
-            np.abs(reference.mean - approx.mean),
-            np.abs(reference.sd - approx.sd),
-            -np.ones(len(counts)),
-            0.1 * reference.sd,
-        ]
+        mean_error, sd_error = np.abs(reference.mean - approx.mean), np.abs(reference.sd - approx.sd)
+        errors = [mean_error, sd_error, -np.ones(len(counts)), 0.1 * reference.sd]
         # On two values, the mean is the whole distribution.
         part = np.where(counts & (self.high - self.low <= 1), 0, np.argmax(errors, axis=0))
         return np.where(np.minimum(*distinct) < np.where(counts, 3, _FEW_VALUES), part, -1)
@@ -127,83 +122,22 @@ class Hybrids:
         return values.T, ranks.weights
 
 
-def attribute(
-    approx: DecisionDraws, reference: DecisionDraws, best: list[Any], total: float, rng: np.random.Generator
-) -> Attribution:
-    """Solve the decision on every hybrid, and share out the ``total`` regret against each unit's ``best`` action."""
-    if total == 0 or not reference.columns:
-        return Attribution(dict.fromkeys(PARTS, 0.0), dict.fromkeys(PARTS, total))
-    decision, simulation, action_set = reference.decision, reference.simulation, reference.problems[0].actions
-    count = sum(map(len, reference.columns.values()))
-    searched = isinstance(decision.loss, Function) or not isinstance(decision.risk, Mean) or decision.actions
-    rows = int(np.clip(_MOST_NUMBERS // max(count, len(best)), _FEWEST_ROWS, 8192 if searched else 2**16))
-    thinned = [_coordinates(side.draws, reference.columns, rows) for side in (reference, approx)]
-    free = simulation is None and _is_linear(decision, reference, thinned[0][0])
-    hybrids = Hybrids([values for values, _ in thinned], [weights for _, weights in thinned], free, rng)
-    del thinned
-    least = [problem.risk_of(action) for problem, action in zip(reference.problems, best, strict=True)]
-
-    def solve(taken: tuple[int, ...]) -> list[Any]:
-        return _solve(reference, best, *hybrids(taken))
-
-    drift = None
-    if simulation is not None and action_set.continuous and action_set.shape == ():
-        # Every hybrid meets the same simulation noise, so the reference's own shows what to take off.
-        drift = np.subtract(solve((0, 0, 0, 0)), best)
-
-    def regret_of(taken: tuple[int, ...]) -> float:
-        actions = solve(taken)
-        if drift is not None:
-            actions = list(action_set.nearest(actions - drift))
-        excess = [p.risk_of(a) - floor for p, a, floor in zip(reference.problems, actions, least, strict=True)]
-        return float(np.sum(excess if decision.constraints else np.maximum(excess, 0)))
-
+def share_out(hybrids: Hybrids, regret_of: Callable[[Array, Array], float], total: float) -> Attribution:
+    """Shapley values (Shapley 1953) of the four parts, from the ``regret_of`` each hybrid's values and weights."""
+    # One coordinate has no dependence, so only noise would tell its two sets of ranks apart.
+    single = len(hybrids.low) == 1
     regrets = {}
     for taken in itertools.product((0, 1), repeat=len(PARTS)):
-        # One coordinate has no dependence, so only noise would tell its two sets of ranks apart.
-        same = (*taken[:2], 0, taken[3]) if count == 1 else taken
+        same = (*taken[:2], 0, taken[3]) if single else taken
         if same not in regrets:
-            whole = sum(same) == len(PARTS) - (count == 1)
-            regrets[same] = total if whole else regret_of(same) if any(same) else 0.0
+            whole = sum(same) == len(PARTS) - single
+            regrets[same] = total if whole else regret_of(*hybrids(same)) if any(same) else 0.0
         regrets[taken] = regrets[same]
     return Attribution(
         {part: _shapley(regrets, at) for at, part in enumerate(PARTS)},
         {part: regrets[tuple(int(other != part) for other in PARTS)] for part in PARTS},
         bool(hybrids.logged.any()),
     )
-
-
-def _is_linear(decision: Decision, reference: DecisionDraws, values: Array) -> bool:
-    """Whether the decision carries on beyond the support, so that "the means" can be the quantity's own."""
-    loss = decision.loss
-    if decision.constraints or not (loss.estimates or isinstance(loss, Threshold | TopK)):
-        return False
-    near = values[:: max(1, len(values) // 32)]
-    points = near, near[::-1], 9 * near - 8 * near[::-1]
-    try:
-        one, other, far = (decision.quantity(View(reference.draws, (reference.columns, p))) for p in points)
-    except (InputError, ValueError, ArithmeticError):
-        # The far point is ours and may lie outside the quantity's domain, which is the answer.
-        return False
-    return bool(np.abs(9 * one - 8 * other - far).max() <= 1e-4 * np.ptp(one))
-
-
-def _coordinates(draws: Draws, columns: Columns, most: int) -> tuple[Array, Array]:
-    kept = draws.thinned(most, columns)
-    return column_values(kept, columns), kept.weights
-
-
-def _solve(reference: DecisionDraws, best: list[Any], values: Array, weights: Array) -> list[Any]:
-    decision, simulation = reference.decision, reference.simulation
-    view = View(reference.draws, (reference.columns, values))
-    if simulation is None:
-        quantity = decision.quantity(view)
-    else:
-        rows = representative_rows(np.argsort(values[:, 0]), weights, _SIMULATED_DRAWS)
-        quantity = decision.simulate(view.at(rows), min(simulation.repeats, _MOST_REPEATS), simulation.seed)
-        weights = np.full(len(quantity), 1 / len(quantity))
-    problems = decision.problems(quantity, weights)
-    return [problem.solve(near) for problem, near in zip(problems, best, strict=True)]
 
 
 def _shapley(regrets: dict[tuple[int, ...], float], at: int) -> float:

@@ -1,0 +1,150 @@
+"""From a regret to its shares, its cause, and what to do about it."""
+
+import math
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from vbdecide.core.compute_budget import ComputeBudget
+from vbdecide.core.errors import VbdecideError
+from vbdecide.core.sample import Sample
+from vbdecide.decisions.quantities.view import Columns
+from vbdecide.evaluation.report.fields import Advice, ApproximationSummary
+from vbdecide.evaluation.sequential import Settled
+from vbdecide.models.base import BaseModel
+from vbdecide.regret.attribution.cause import Carriers, Cause, Kind, missed_mass, size_of, symptom_of
+from vbdecide.regret.attribution.hybrids import Attribution
+from vbdecide.regret.attribution.refits import LogDensities, Refits
+from vbdecide.regret.attribution.shares import RegretOf, attribute
+
+# A refit is advised so as to halve the regret at least, and forecasts have errors of their own.
+_WORTH_REFITTING = 0.3
+_FAMILIES = ("fullrank", "student_t", "mixture")
+_MOST_FULL_RANK = 1000
+
+
+@dataclass(frozen=True)
+class Explanation:
+    """The fields of a report that say why, and what now."""
+
+    attribution: Attribution = field(default_factory=lambda: Attribution({}, {}))
+    driver: str | None = None
+    cause: Cause | None = None
+    advice: Advice | None = None
+    notes: tuple[str, ...] = ()
+
+
+def explain(
+    settled: Settled,
+    fit: ApproximationSummary,
+    model: BaseModel | None,
+    samples: list[Sample],
+    log_densities: LogDensities | None,
+    rng: np.random.Generator,
+    budget: ComputeBudget,
+) -> Explanation:
+    """Explain as far as the ``budget`` allows. ``samples`` hold, for both sides, what the metrics compare."""
+    if not budget.left:
+        return Explanation()
+    try:
+        regret_of = RegretOf(settled.truth, settled.findings)
+        attribution = attribute(settled.approx, regret_of, rng)
+        driver = _driver(attribution, settled)
+        if settled.verdicts.overall != "affected" or not settled.truth.columns or not budget.left:
+            return Explanation(attribution, driver)
+        refits = Refits.of(settled.approx, regret_of, model, log_densities, rng)
+        converged = _regret_once_converged(refits, fit)
+        cause = _cause(settled, fit, model, samples, refits, converged, rng)
+        advice = _advice(settled, fit, model, cause, refits, converged)
+    except VbdecideError as error:
+        return Explanation(
+            notes=(f"Regret is not explained, as the decision fails between the two posteriors: {error}",)
+        )
+    if min(attribution.shares.values()) < -regret_of.total / 4 < 0:
+        cause = replace(cause, cancels=True)
+    # A mode or a tail moves the mean and the sd too, but repairing those would not be the remedy.
+    if cause.kind in ("missed_mode", "shape") and driver:
+        driver = "shape"
+    logged = "To stay within their support, some coordinates are attributed on the log or logit scale."
+    return Explanation(attribution, driver, cause, advice, (logged,) * attribution.logged)
+
+
+def _driver(attribution: Attribution, settled: Settled) -> str | None:
+    regret = settled.findings.total.regret
+    if regret.low <= 0 or settled.reference.diagnostics.faults:
+        return None
+    largest = max(attribution.shares, key=attribution.shares.__getitem__)
+    return largest if attribution.repairs[largest] < regret.value else None
+
+
+def _regret_once_converged(refits: Refits | None, fit: ApproximationSummary) -> float:
+    """The forecast for running on. Other tools' stopping rules are loose, so only ours is taken at its word."""
+    trusted = fit["converged"] and fit.get("tool") is None
+    if refits is None or trusted or fit["method"] not in ("meanfield", "fullrank"):
+        return math.inf
+    return refits.converged(meanfield=fit["method"] == "meanfield")
+
+
+def _cause(
+    settled: Settled,
+    fit: ApproximationSummary,
+    model: BaseModel | None,
+    samples: list[Sample],
+    refits: Refits | None,
+    converged: float,
+    rng: np.random.Generator,
+) -> Cause:
+    at, total = settled.verdicts.worst_unit, abs(settled.findings.total.regret.value)
+    approx, truth, finding = settled.approx, settled.truth, settled.findings.units[at]
+    symptom, cancels = symptom_of(approx, truth, at, finding, rng)
+    carriers = Carriers(approx, truth, _explanatory(settled, model, refits), at, finding)
+    named = carriers.most_wrong(symptom)
+    subject = samples if truth.problems[at].quantity.ndim == 1 else carriers.column(named[0])
+    size = size_of(symptom, *subject)
+    kind: Kind = symptom
+    if missed := max(missed_mass(*view) for view in (samples, *map(carriers.column, named))):
+        kind, size = "missed_mode", missed
+    elif converged < _WORTH_REFITTING * total or (fit["converged"] is False and symptom == "location"):
+        kind = "unconverged"
+    elif refits is not None and refits.ignores_dependence and refits.with_dependence() < total / 2:
+        kind = "dependence"
+    if kind == "dependence":
+        named = carriers.most_dependent()
+    return Cause(kind, symptom, size, tuple(carriers.names[i] for i in named), cancels)
+
+
+def _explanatory(settled: Settled, model: BaseModel | None, refits: Refits | None) -> Columns:
+    """The model's parameters where both sides have them, so that a derived quantity is traced back to those."""
+    if model is None or refits is None or not refits.whole:
+        return settled.truth.columns
+    return {name: np.arange(settled.truth.draws[name][0].size) for name in model.parameter_names}
+
+
+def _advice(
+    settled: Settled,
+    fit: ApproximationSummary,
+    model: BaseModel | None,
+    cause: Cause,
+    refits: Refits | None,
+    converged: float,
+) -> Advice:
+    """The simplest refit that is forecast to be safe, or else the one that gains most, if it gains enough."""
+    method, total = fit["method"], settled.findings.total
+    if model is not None and model.dim > _MOST_FULL_RANK:
+        families: tuple[str, ...] = ()
+    else:
+        families = _FAMILIES[_FAMILIES.index(method) + 1 :] if method in _FAMILIES else _FAMILIES
+    if cause.kind == "missed_mode":
+        return Advice("mixture" if model is not None and "mixture" in families else None)
+    if refits is None or settled.reference.harm_only:
+        return Advice(None)
+    enough = min(total.tolerance.value, _WORTH_REFITTING * abs(total.regret.value))
+    forecasts = {method or "": converged}
+    for family in families:
+        if min(forecasts.values()) <= enough:
+            break
+        forecasts[family] = getattr(refits, family)()
+    best = min(forecasts, key=forecasts.__getitem__)
+    if forecasts[best] > _WORTH_REFITTING * abs(total.regret.value):
+        return Advice(None)
+    return Advice(best, cause.kind == "unconverged" or fit["converged"] is False, forecasts[best])

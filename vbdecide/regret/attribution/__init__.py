@@ -1,0 +1,1 @@
+"""Why there is regret: its shares by kind of error, its cause, and the refit that would remove it."""
