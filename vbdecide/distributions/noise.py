@@ -49,11 +49,11 @@ def _whitened(rows: Array, like: Array) -> Array:
 def matched_normals(n: int, dim: int, rng: np.random.Generator) -> Array:
     """Standard normal rows, shape (n, dim), whose second half is minus the first.
 
-    Odd moments vanish and, given more pairs than dimensions, the covariance is exactly the identity, so the
+    Odd moments vanish and, given as many pairs as dimensions, the covariance is exactly the identity, so the
     mean of any cubic has no error. With fewer pairs only the variances are exact.
     """
     pairs = n // 2
-    if pairs >= 256 and dim <= 32:
+    if pairs >= 128 and dim <= 32:
         centred = uniforms(pairs, dim, rng, stratified=True) - 0.5
         ranks, signs = np.abs(centred).argsort(axis=0).argsort(axis=0), np.sign(centred)
     else:
@@ -61,9 +61,31 @@ def matched_normals(n: int, dim: int, rng: np.random.Generator) -> Array:
     # Set sizes leave no chance outlier, which on a log scale could outweigh thousands of other draws.
     half = _sizes(pairs)[ranks] * signs
     del ranks, signs
-    if pairs > dim:
-        half = _whitened(half, half)
+    if pairs >= dim:
+        # Gram-Schmidt changes the first columns least, so they keep the most of their stratification.
+        orthonormal, triangle = linalg.qr(half, mode="economic", overwrite_a=True, check_finite=False)
+        half = orthonormal * np.copysign(np.sqrt(pairs), np.diag(triangle))
     return np.vstack([half, -half])
+
+
+def orthogonal_normals(n: int, priority: Array, rng: np.random.Generator) -> Array:
+    """Like :func:`matched_normals`, with a column for each ``priority``, but of use with fewer pairs than columns.
+
+    Not every two columns can then be uncorrelated. Those of highest priority are uncorrelated with all others, and
+    the rest with their neighbours, as they take turns at the remaining orthogonal columns with random signs. So a
+    quadratic whose matrix is a band with a dense border, as in hierarchies and time series, has no error.
+    """
+    order = np.argsort(-priority)
+    pairs = n // 2
+    own = len(order) if len(order) <= pairs else pairs // 4
+    # A random period keeps two coordinates a fixed lag apart from sharing a column in every set of draws.
+    period = 0 if own == len(order) else pairs - own - int(rng.integers(min(4, pairs // 8 + 1)))
+    source = np.empty(len(order), int)
+    source[order[:own]] = np.arange(own)
+    source[np.sort(order[own:])] = own + np.arange(len(order) - own) % max(period, 1)
+    noise = matched_normals(n, own + period, rng)[:, source]
+    noise *= rng.choice([-1.0, 1.0], len(order))
+    return noise
 
 
 def balanced(directions: Array, lengths: Array) -> Array:

@@ -1,7 +1,11 @@
-"""A square root of a covariance: a lower triangular matrix, or a vector that holds a diagonal one."""
+"""A square root of a covariance: a lower triangular matrix, or a vector that holds a diagonal one.
+
+:func:`along`, :func:`pulled_back` and :func:`widths` also take a linear operator.
+"""
 
 import numpy as np
 from scipy import linalg
+from scipy.sparse.linalg import LinearOperator
 
 from vbdecide.core.types import Array
 
@@ -32,6 +36,9 @@ def pushed_forward(basis: Array, gradients: Array) -> Array:
 
 def widths(basis: Array) -> Array:
     """The marginal standard deviations that a basis stands for."""
+    if isinstance(basis, LinearOperator):
+        # Its rows are not stored. These probes give each sd to about a tenth.
+        return np.asarray(along(basis, np.random.default_rng(0).standard_normal((64, basis.shape[1]))).std(axis=0))
     return basis if basis.ndim == 1 else np.linalg.norm(basis, axis=1)
 
 

@@ -8,12 +8,13 @@ import numpy as np
 from scipy import linalg
 
 from vbdecide.core.types import Array
-from vbdecide.distributions.scale_matrix import dense, diagonal, inverse, pulled_back
-from vbdecide.numerics.chunked import chunks
+from vbdecide.distributions.scale_matrix import cholesky_of, dense, diagonal, pulled_back
+from vbdecide.numerics.chunked import chunks, log_densities_and_gradients
 from vbdecide.numerics.target import Target
 
 DENSE_LIMIT = 3000
 _STEP = 0.01
+_LEAST_CURVATURE = 1e-10
 
 
 def _axes(basis: Array, rows: slice) -> Array:
@@ -41,6 +42,31 @@ def axis_widths(model: Target, point: Array) -> Array:
         if np.abs(np.log(factor)).max() < 0.5:
             break
     return basis
+
+
+def diagonal_samples(model: Target, point: Array, sd: Array, pairs: int, rng: np.random.Generator) -> Array:
+    """Estimates of the curvature's diagonal in units of ``sd``, shape (pairs, dim), at two gradients each.
+
+    They are secants across random corners of the box ``point +- sd`` (Bekas, Kokiopoulou and Saad 2007). The
+    variance of a column is the sum of squares of the rest of that row of the curvature.
+    """
+    signs = rng.choice([-1.0, 1.0], (pairs, model.dim))
+    with np.errstate(all="ignore"):
+        values, gradients = log_densities_and_gradients(model, point + np.vstack([-signs, signs]) * sd)
+        gradients[~np.isfinite(values)] = np.nan
+        return np.asarray((gradients[:pairs] - gradients[pairs:]) * signs * sd / 2)
+
+
+def conditional_widths(model: Target, point: Array, sd: Array, rng: np.random.Generator) -> Array:
+    """The sd of each coordinate given the others, to within a factor of a few, improving on ``sd``."""
+    for _ in range(12):
+        with np.errstate(all="ignore"):
+            factor = np.abs(diagonal_samples(model, point, sd, 4, rng).mean(axis=0)) ** -0.5
+        factor = np.clip(np.nan_to_num(factor), 0.1, 3)
+        sd = sd * factor
+        if np.abs(np.log(factor)).max() < 1:
+            break
+    return sd
 
 
 def curvature(model: Target, point: Array, basis: Array) -> Array:
@@ -82,20 +108,23 @@ def change(old: Array, new: Array) -> float:
     return float(np.abs(np.log(diagonal(new) / diagonal(old))).max())
 
 
-def average_basis(model: Target, points: Array, spread: Array, basis: Array) -> Array:
-    """The basis for the curvature averaged over ``points``, which is well behaved even in a funnel.
+def secant_basis(model: Target, centre: Array, sd: Array, rng: np.random.Generator) -> Array:
+    """The basis for the curvature across the box ``centre +- sd``; just ``sd`` if the density is not finite there.
 
-    The points come from a fit with sds ``spread``. They miss the curvature of a kink, but the fit's width shows it.
+    It takes differences of the gradient along every edge that leaves two opposite corners. Unlike the Hessian at one
+    point, that sees kinks, and is well behaved in a funnel.
     """
-    for _ in range(3):
-        matrix = np.asarray(sum(curvature(model, point, basis) for point in points)) / len(points)
-        if not np.isfinite(matrix).all():
-            break
-        old = dense(basis)
-        whitening = inverse(old)
-        missing = 0.1 / spread**2 - np.abs(np.einsum("ij,ij->j", whitening, matrix @ whitening))
-        rows = old[missing > 0] * np.sqrt(missing[missing > 0])[:, None]
-        basis = whitened(old, matrix + rows.T @ rows)[0]
-        if change(old, basis) < 2.5:
-            break
-    return basis
+    matrix, signs = np.zeros((model.dim, model.dim)), rng.choice([-1.0, 1.0], model.dim)
+    with np.errstate(all="ignore"):
+        for corner in (signs, -signs):
+            point = centre + corner * sd
+            gradient = model.logp_and_grad(point[None])[1]
+            for rows in chunks(model.dim, model.dim):
+                values, gradients = log_densities_and_gradients(model, point - 2 * _axes(corner * sd, rows))
+                gradients[~np.isfinite(values)] = np.nan
+                matrix[rows] += (gradients - gradient) * sd * corner[rows, None] / 4
+    if not np.isfinite(matrix).all():
+        return sd
+    # Secants are not symmetric. Averaging with the transpose would fill in a flat direction; singular vectors keep it.
+    _, curvatures, directions = linalg.svd(matrix, overwrite_a=True, check_finite=False)
+    return cholesky_of(sd[:, None] * directions.T / np.sqrt(np.maximum(curvatures, _LEAST_CURVATURE)))

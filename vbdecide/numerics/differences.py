@@ -38,7 +38,7 @@ def _both_sides(logp: LogDensity, z: Array, rows: Array, columns: Array, steps: 
     for part in batches(len(rows), size):
         points = np.stack([z[rows[part]]] * 2)
         points[:, np.arange(points.shape[1]), columns[part]] += [steps[part], -steps[part]]
-        sides[:, part] = logp(points.reshape(-1, z.shape[1])).reshape(2, -1)
+        sides[:, part] = np.fmax(logp(points.reshape(-1, z.shape[1])), -np.inf).reshape(2, -1)
     return sides[0], sides[1]
 
 

@@ -12,6 +12,7 @@ from vbdecide.approximators.variational.mixture_parameterisation import MixtureP
 from vbdecide.approximators.variational.parameterisations import (
     GaussianParameterisation,
     LowRankParameterisation,
+    MeanFieldParameterisation,
     Parameterisation,
     SmallLowRankParameterisation,
     StudentParameterisation,
@@ -75,7 +76,7 @@ class MeanField(Family):
         return Gaussian(gaussian.mean, gaussian.conditional_sd)
 
     def parameterise(self, model: BaseModel, member: Gaussian, basis: Array | None) -> Parameterisation:
-        return GaussianParameterisation(member, member.scale if basis is None else basis)
+        return MeanFieldParameterisation(member, member.scale if basis is None else basis, model)
 
 
 @dataclass(frozen=True)

@@ -42,6 +42,18 @@ class Gradient(ABC):
     ) -> Surface:
         """The objective as a function of the variational parameters. ``guess`` roughly approximates the posterior."""
 
+    def at_origin(
+        self,
+        model: BaseModel,
+        objective: Objective,
+        parameterisation: Parameterisation,
+        guess: Density,
+        n: int,
+        rng: np.random.Generator,
+    ) -> tuple[float, Array]:
+        """The objective and its gradient at zero. The gradient may be less noisy than any surface's."""
+        return self.surface(model, objective, parameterisation, guess, n, rng)(np.zeros(parameterisation.size))
+
 
 def _along_paths(
     evaluate: Callable[[Array], tuple[Array, Array]],
@@ -82,6 +94,26 @@ class Pathwise(Gradient):
         return _along_paths(
             lambda z: log_densities_and_gradients(model, z), objective, parameterisation, parameterisation.noise(n, rng)
         )
+
+    def at_origin(
+        self,
+        model: BaseModel,
+        objective: Objective,
+        parameterisation: Parameterisation,
+        guess: Density,
+        n: int,
+        rng: np.random.Generator,
+    ) -> tuple[float, Array]:
+        if objective.group == 1 or parameterisation.strata > 1:
+            return super().at_origin(model, objective, parameterisation, guess, n, rng)
+        # The plain gradient of an importance-weighted bound loses its signal as k grows. The doubly reparameterised
+        # one, which squares the weights and drops the score, gains it (Tucker, Lawson, Gu and Maddison 2019).
+        x, noise = np.zeros(parameterisation.size), parameterisation.noise(n, rng)
+        z = parameterisation.draw(x, noise)
+        log_p, gradients = log_densities_and_gradients(model, z)
+        value, weights, _ = objective.of_ratios((log_p - parameterisation.density(x).log_prob(z))[None], np.zeros(1))
+        slopes = (gradients - parameterisation.slopes(x, z)) * weights.T**2 * (n / objective.group)
+        return value, parameterisation.pull_back(x, noise, slopes)
 
 
 @dataclass(frozen=True)

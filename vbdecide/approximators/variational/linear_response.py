@@ -13,7 +13,7 @@ from vbdecide.approximators.variational.method import Variational
 from vbdecide.approximators.variational.objectives import ReverseKL
 from vbdecide.approximators.variational.parameterisations import Parameterisation
 from vbdecide.approximators.variational.refinement import continued, own_settings
-from vbdecide.approximators.variational.sample_average import posterior_basis
+from vbdecide.approximators.variational.sample_average import preconditioner
 from vbdecide.core.errors import FitError, InputError
 from vbdecide.core.runtime import progress
 from vbdecide.core.types import Array, Seed
@@ -68,7 +68,7 @@ def _response(approximation: Approximation, rng: np.random.Generator) -> _Respon
             f"Linear response is limited to {_MOST_PARAMETERS} variational parameters, but this fit has "
             f"{parameterisation.size}; use 'lowrank' instead."
         )
-    parameterisation = problem.family.parameterise(model, fit.density, posterior_basis(model, fit.density, None, rng))
+    parameterisation = problem.family.parameterise(model, fit.density, preconditioner(model, fit.density, rng))
     assert fit.convergence is not None
     n = max(problem.first_draws(), problem.draws(fit.convergence.draws / 4))
     surface = problem.gradient.surface(model, problem.objective, parameterisation, fit.density, n, rng)

@@ -7,6 +7,7 @@ import numpy as np
 
 from vbdecide.approximators.approximation import Convergence, DensityApproximation, Method
 from vbdecide.approximators.variational import start as starts
+from vbdecide.approximators.variational.density_checks import check_proper, has_jumps
 from vbdecide.approximators.variational.families import (
     BlockMeanField,
     Family,
@@ -17,10 +18,8 @@ from vbdecide.approximators.variational.families import (
     StudentT,
 )
 from vbdecide.approximators.variational.gradients import Gradient, Minibatch, Pathwise, Score
-from vbdecide.approximators.variational.jumps import has_jumps
 from vbdecide.approximators.variational.objectives import Objective, ReverseKL
-from vbdecide.approximators.variational.propriety import check_proper
-from vbdecide.approximators.variational.sample_average import VariationalProblem, optimise, posterior_basis
+from vbdecide.approximators.variational.sample_average import VariationalProblem, optimise, preconditioner
 from vbdecide.core.errors import InputError, check_positive, unknown
 from vbdecide.distributions.densities import Density
 from vbdecide.models.base import BaseModel
@@ -52,7 +51,7 @@ class Variational(Method):
         density is declared or found to have jumps, or the objective averages over the posterior.
     start
         Named constrained values, draws, an earlier fit, or a density on the unconstrained scale. The fit moves
-        from there to the nearest optimum. By default it starts from the mode.
+        from there to the nearest optimum. By default it starts uphill of the model's initial point.
     tolerance
         The Monte Carlo error to allow in each mean (in posterior sds) and log sd.
     """
@@ -61,7 +60,7 @@ class Variational(Method):
     objective: Objective = field(default_factory=ReverseKL)
     gradient: Gradient | str = "auto"
     start: Any = None
-    tolerance: float = 0.01
+    tolerance: float = 0.025
 
     def __post_init__(self) -> None:
         if not isinstance(self.family, Family):
@@ -106,12 +105,15 @@ class Variational(Method):
     def _optimum(
         self, problem: VariationalProblem, smooth: bool, rng: np.random.Generator
     ) -> tuple[Density, Convergence]:
-        if self.start is None:
+        if self.start is None and problem.pathwise_elbo and isinstance(problem.family, MeanField):
+            start = starts.rough_meanfield(problem.model, rng)
+        elif self.start is None:
             every_mode = problem.family.multimodal or problem.objective.covering
             start = starts.search(problem.model, rng, every_mode=every_mode, smooth=smooth)
         else:
             start = starts.given(problem.model, self.start, rng)
-        guess, least_draws = start.guess, 0
+        # On few draws a shallow optimum can vanish, and a given start is meant to stay in it.
+        guess, least_draws = start.guess, 0 if self.start is None else problem.first_draws()
         family = problem.family.unsplit(guess)
         direct = family is problem.family and isinstance(problem.objective, ReverseKL)
         if self.start is None and problem.gradient.moves_draws and not direct:
@@ -121,5 +123,5 @@ class Variational(Method):
             guess, least_draws = optimise(rough, guess, start.basis, rng)[0], 16 * problem.model.dim
         density, convergence = optimise(problem, guess, start.basis, rng, least_draws)
         if not smooth or self.start is not None:
-            check_proper(problem.model, density, posterior_basis(problem.model, density, None, rng), rng)
+            check_proper(problem.model, density, preconditioner(problem.model, density, rng), rng)
         return density, convergence

@@ -5,6 +5,7 @@ Zero is the member itself, and the coordinates are scaled so that the KL diverge
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,9 +14,11 @@ from scipy import special
 from vbdecide.core.types import Array
 from vbdecide.distributions.densities import Density, Gaussian, IndependentT, MultivariateT
 from vbdecide.distributions.low_rank import LowRankGaussian
-from vbdecide.distributions.noise import balanced, matched_normals
+from vbdecide.distributions.noise import balanced, matched_normals, orthogonal_normals
 from vbdecide.distributions.scale_matrix import along, inverse, pulled_back, pushed_forward
+from vbdecide.numerics.curvature import diagonal_samples
 from vbdecide.numerics.differences import central_difference
+from vbdecide.numerics.target import Target
 
 # The KL divergence has curvature 2 in a log sd.
 _LOG_UNIT = 0.5**0.5
@@ -33,6 +36,11 @@ class Parameterisation(ABC):
 
     size: int
     strata: int = 1
+
+    @property
+    def fewest_draws(self) -> int | None:
+        """How many draws give the ELBO about the right curvature, if not the usual four for each coordinate."""
+        return None
 
     @abstractmethod
     def density(self, x: Array) -> Any:
@@ -118,6 +126,30 @@ class GaussianParameterisation(Parameterisation):
     def pathwise(self, x: Array, noise: Array, z: Array, gradients: Array, weights: Array, by_share: Array) -> Array:
         # Along a path only the determinant in log q changes.
         return self.pull_back(x, noise, gradients * weights[:, None], weights.sum())
+
+
+class MeanFieldParameterisation(GaussianParameterisation):
+    """A diagonal Gaussian whose noise is laid out by how strongly ``model`` ties each coordinate to the others."""
+
+    def __init__(self, origin: Gaussian, basis: Array, model: Target) -> None:
+        super().__init__(origin, basis)
+        self.model = model
+
+    @cached_property
+    def coupling(self) -> Array:
+        """For each coordinate, the sum of its squared partial correlations, roughly."""
+        samples = diagonal_samples(self.model, self.origin.mean, self.origin.scale, 8, np.random.default_rng(0))
+        with np.errstate(all="ignore"):
+            return np.asarray(np.nan_to_num(samples.var(axis=0) / np.maximum(samples.mean(axis=0) ** 2, 1), posinf=0))
+
+    @property
+    def fewest_draws(self) -> int:
+        # Chance correlation among b pairs of draws errs in a precision by the root of coupling / b.
+        pairs = np.clip(16 * self.coupling.mean(), 12, 256)
+        return 2 * int(max(8, self.dim + 1 if 2 * pairs > self.dim else pairs))
+
+    def noise(self, n: int, rng: np.random.Generator) -> Array:
+        return orthogonal_normals(n, self.coupling, rng)
 
 
 class StudentParameterisation(Parameterisation):

@@ -1,14 +1,21 @@
-"""Sample average approximation (Burroni, Domke and Sheldon 2023): L-BFGS on ever larger sets of fixed draws."""
+"""Sample average approximation (Burroni, Domke and Sheldon 2023): L-BFGS on one set of fixed draws after another.
 
-from dataclasses import dataclass
+Most of a round's draws are evaluated only once, to correct the gradient of a few on which the search runs.
+"""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any, cast
 
 import numpy as np
+from scipy import special
 
 from vbdecide.approximators.approximation import Convergence
-from vbdecide.approximators.variational.families import Family, MeanField
-from vbdecide.approximators.variational.gradients import Gradient, Pathwise
+from vbdecide.approximators.variational.density_checks import check_escape, improper
+from vbdecide.approximators.variational.families import Family
+from vbdecide.approximators.variational.gradients import Gradient
 from vbdecide.approximators.variational.objectives import Objective, ReverseKL
-from vbdecide.approximators.variational.propriety import check_escape, improper
+from vbdecide.approximators.variational.parameterisations import Parameterisation
 from vbdecide.core.errors import FitError
 from vbdecide.core.runtime import progress
 from vbdecide.core.types import Array
@@ -17,18 +24,29 @@ from vbdecide.distributions.scale_matrix import widths
 from vbdecide.models.base import BaseModel
 from vbdecide.numerics import curvature as geometry
 from vbdecide.numerics.chunked import log_densities
-from vbdecide.numerics.optimiser import ascend, corrected
+from vbdecide.numerics.optimiser import Ascent, ascend, corrected
+from vbdecide.numerics.sparse_hessian import sparse_basis
 
 _MOST_ROUNDS = 60
 _ITERATIONS = 60
 _MOST_STALLS = 4
-_MOST_AVERAGED = 16
+# A move of this many sds outdates the preconditioner, and may be the start of an escape to infinity.
+_FAR = 1.5
+# At a kink the gradient on finitely many draws never vanishes. One above this points to a jump.
+_KINK_SLOPE = 0.25
+_ROUGH_SLOPE = 0.05
+_DAMPING = 0.2
 _MOST_CELLS = 12_000_000
-_MOST_DRAWS = 2**18
-_MATCHED_DIMENSIONS = 500
+_MOST_DRAWS = 2**17
+_MOST_FULL_ROUNDS = 8
+_MATCHED_DIMENSIONS = 250
+# Up to here a dense curvature takes no more gradients than the search for a sparse one.
+_CHEAP_DENSE = 100
 _SUPPORT_DRAWS = 4000
 _SUPPORT_ADVICE = "declare each parameter's support (vb.positive, vb.interval, ...)"
 _OUTSIDE_SUPPORT = f"The fit reaches values where the log density is NaN or infinite; {_SUPPORT_ADVICE}."
+_STALLED = "The gradient does not lead uphill; if the density has jumps, use gradient='score'."
+_STILL_RISING = "The objective was still rising; check that the posterior is proper, or give a start."
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,40 +59,61 @@ class VariationalProblem:
     gradient: Gradient
     tolerance: float
 
+    @property
+    def most_draws(self) -> int:
+        """The most that one round may hold in memory."""
+        return min(_MOST_DRAWS, _MOST_CELLS // self.model.dim)
+
+    @property
+    def pathwise_elbo(self) -> bool:
+        """Whether this is the plain ELBO with draws that follow the fit, which few draws estimate from afar."""
+        return self.gradient.moves_draws and isinstance(self.objective, ReverseKL)
+
+    @property
+    def nearly_flat(self) -> bool:
+        """Whether the objective hardly changes in some directions, so that few draws can misjudge even the sign."""
+        return self.family.multimodal or self.objective.group > 1
+
+    @property
+    def _fewest_if_flat(self) -> int:
+        return 64 * max(self.objective.group, int(np.clip(self.model.dim, 4, 32))) if self.nearly_flat else 0
+
     def draws(self, wanted: float) -> int:
-        """The next usable number of draws: pairs of whole groups, doubling, within the memory limit."""
-        most, n = min(_MOST_DRAWS, _MOST_CELLS // self.model.dim), 2 * self.objective.group
-        while n < wanted and 2 * n <= most:
-            n *= 2
-        return n
+        """The next usable number of draws: pairs of whole groups, within the memory limit."""
+        unit = 2 * self.objective.group
+        return unit * max(1, min(math.ceil(wanted / unit), self.most_draws // unit))
 
     def first_draws(self) -> int:
-        """Enough to match every covariance, unless that is dear and the family has none to estimate."""
+        """Enough to reach the tails, and to match every covariance unless that is dear and the family has none."""
         dim = self.model.dim
         if not self.gradient.moves_draws:
             return self.draws(max(512, 20 * dim))
-        matched = 2 * dim + 12 if dim <= _MATCHED_DIMENSIONS or self.family.holds_dependence else 256
-        # With few coordinates, two small rounds can agree by chance.
-        return self.draws(max(32 * self.objective.group, matched, 256 // dim**2))
+        matched = 2 * dim + 12 if dim <= _MATCHED_DIMENSIONS or self.family.holds_dependence else 0
+        return self.draws(max(256, matched, 4 * self._fewest_if_flat))
 
-    def draws_for_curvature(self, n: int) -> int:
-        """Near the optimum only the gradient needs ``n`` draws: this many will do for the rest, or 0 for all."""
-        plain = isinstance(self.gradient, Pathwise) and isinstance(self.objective, ReverseKL)
-        few = max(n // 8, 256, 4 * self.first_draws())
-        # Few draws misjudge the curvature in a covariance, and the rounds that repair that cost more than is saved.
-        return few if plain and isinstance(self.family, MeanField) and 4 * few <= n else 0
+    def fewest_draws(self, parameterisation: Parameterisation) -> int:
+        """The number of draws on which the objective has about the right curvature."""
+        own = parameterisation.fewest_draws or 4 * self.model.dim + 24
+        return self.draws(max(own, self._fewest_if_flat, 0 if self.pathwise_elbo else 256))
 
 
-def posterior_basis(model: BaseModel, q: Density, basis: Array | None, rng: np.random.Generator) -> Array:
-    """A basis that whitens the posterior's curvature averaged over ``q``, improving on ``basis``."""
+def preconditioner(model: BaseModel, q: Density, rng: np.random.Generator) -> Array:
+    """A basis that whitens the posterior's curvature around ``q``: sparse if that is, else dense if it fits."""
     centre, width = q.centre_and_width()
-    if model.dim > geometry.DENSE_LIMIT:
-        return width
-    half = q.as_gaussian().sample(4 if model.dim <= 300 else 1, rng)
-    return geometry.average_basis(model, np.vstack([half, 2 * centre - half]), width, width if basis is None else basis)
+    dense = model.dim <= geometry.DENSE_LIMIT
+    sd = q.as_gaussian().conditional_sd if dense else width
+    if model.dim > _CHEAP_DENSE:
+        corner = sd * rng.choice([-1.0, 1.0], model.dim)
+        if found := sparse_basis(model, np.array([centre + corner, centre - corner]), sd):
+            return cast(Array, found.matrix)
+    return geometry.secant_basis(model, centre, sd, rng) if dense else sd
 
 
-def _reach(q: Density) -> Array:
+def posterior_basis(model: BaseModel, q: Density, basis: None, rng: np.random.Generator) -> Array:
+    return preconditioner(model, q, rng)
+
+
+def _extent(q: Density) -> Array:
     centre, width = q.centre_and_width()
     return np.asarray(np.abs(centre) + width)
 
@@ -88,8 +127,92 @@ def _movement(old: Density, new: Density, basis: Array | None) -> float:
         # Components can move while the moments stand still; the log ratio's variance is their summed squared move.
         z = new.sample(512, np.random.default_rng(0))
         coordinates = len(new.weights) * (new.dim + 1) * (new.dim + 2) / 2
-        moves.append(np.std(new.log_prob(z) - old.log_prob(z)) / np.sqrt(2 * coordinates))
+        moves.append(np.std(new.log_prob(z) - old.log_prob(z)) / min(np.sqrt(2 * coordinates), 8))
     return float(max(moves))
+
+
+class _Rounds:
+    """A fit in progress: ``q`` is where it stands, and ``moved`` how far the last round took it."""
+
+    def __init__(self, problem: VariationalProblem, guess: Density, basis: Array | None, rng: np.random.Generator):
+        self.problem, self.guess, self.basis, self.rng = problem, guess, basis, rng
+        self.q = problem.family.nearest(problem.model, guess, rng)
+        self.preconditioned = problem.gradient.moves_draws and not problem.family.holds_dependence
+        self.first_extent = np.maximum(_extent(self.q), 1)
+        self.trace: list[float] = []
+        self.evaluations, self.moved = 0, np.inf
+
+    def precondition(self) -> None:
+        """Measure the posterior's curvature around the fit, if the family needs it."""
+        if self.preconditioned:
+            self.basis = preconditioner(self.problem.model, self.q, self.rng)
+
+    def parameterise(self) -> Parameterisation:
+        """Coordinates around the fit."""
+        return self.problem.family.parameterise(self.problem.model, self.q, self.basis if self.preconditioned else None)
+
+    def advance(self, parameterisation: Parameterisation, n: int, few: int, **stopping: Any) -> Ascent:
+        """Maximise over ``few`` fresh draws, corrected by ``n``. If one has no finite density, narrow the fit."""
+        problem, moving = self.problem, self.problem.gradient.moves_draws
+        arguments = problem.model, problem.objective, parameterisation, self.guess
+        if moving and 2 * few <= n:
+            with np.errstate(all="ignore"):
+                precise = problem.gradient.at_origin(*arguments, n, self.rng)
+            damping = _DAMPING / np.sqrt(problem.objective.group) if problem.nearly_flat else 0.0
+            surface = corrected(problem.gradient.surface(*arguments, few, self.rng), *precise, damping)
+        else:
+            surface = problem.gradient.surface(*arguments, n, self.rng)
+        ascent = ascend(surface, parameterisation.size, first_step=3.0 if moving else 0.5, **stopping)
+        self.evaluations += ascent.evaluations
+        if ascent.value == -np.inf:
+            self.q = self.q.stretched(0.3)
+            return ascent
+        self.trace.extend(ascent.trace)
+        old, self.q = self.q, parameterisation.density(ascent.x)
+        self.moved = _movement(old, self.q, self.basis)
+        if (runaway := _extent(self.q) / self.first_extent).max() > 1e18:
+            raise improper(problem.model, runaway)
+        if self.moved > _FAR:
+            check_escape(problem.model, old, self.q, self.rng)
+        return ascent
+
+
+def approach(problem: VariationalProblem, guess: Density, rng: np.random.Generator) -> Density:
+    """A member of the family near its optimum, from the fewest draws that will do."""
+    rounds = _Rounds(problem, guess, None, rng)
+    for _ in range(_MOST_ROUNDS // 3):
+        few = problem.fewest_draws(parameterisation := rounds.parameterise())
+        # The curvature is measured only after about as many gradients have been spent without reaching the optimum.
+        iterations = int(np.clip(4 * problem.model.dim / few, 10, _ITERATIONS / 2))
+        ascent = rounds.advance(parameterisation, few, few, slope=_ROUGH_SLOPE, iterations=iterations)
+        if ascent.value > -np.inf:
+            if ascent.slope < 2 * _ROUGH_SLOPE or ascent.value - ascent.trace[0] < 1:
+                break
+            rounds.precondition()
+    return rounds.q
+
+
+@dataclass
+class _Average:
+    """The Monte Carlo error of an average of the rounds' optima, weighted by their draws."""
+
+    draws: int = 0
+    variances: list[float] = field(default_factory=list)
+
+    def add(self, n: int, moved: float) -> float:
+        """Count an optimum of ``n`` draws that lies ``moved`` from the average so far, and give its weight."""
+        if self.draws:
+            self.variances.append(moved**2 / (1 / self.draws + 1 / n))
+        self.draws += n
+        return n / self.draws
+
+    @property
+    def error(self) -> float:
+        """The standard error, widened by Student's t because a few rounds can agree by chance."""
+        if not self.variances:
+            return np.inf
+        widening = special.stdtrit(len(self.variances), 0.975) / special.ndtri(0.975)
+        return float(widening * np.sqrt(np.mean(self.variances) / self.draws))
 
 
 def optimise(
@@ -97,86 +220,60 @@ def optimise(
 ) -> tuple[Density, Convergence]:
     """The best member of the family near ``guess``; ``basis`` whitens the posterior, if that is known.
 
-    A round maximises over fixed draws. How far the next round moves, on fresh and more draws, measures the Monte
-    Carlo error of both, and sets the number of draws that the tolerance needs.
+    Once the rounds move only by noise their optima are averaged, and their scatter measures the Monte Carlo error.
     """
-    model, family, moving = problem.model, problem.family, problem.gradient.moves_draws
+    model, group = problem.model, problem.objective.group
     # The importance-weighted bound is k times flatter, so the same loss in nats allows a larger error.
-    tolerance = problem.tolerance * np.sqrt(problem.objective.group)
-    preconditioned = moving and not family.holds_dependence
-    q, n = family.nearest(model, guess, rng), max(problem.first_draws(), problem.draws(least_draws))
-    if preconditioned and basis is None:
-        basis = posterior_basis(model, q, None, rng)
-    first_reach = np.maximum(_reach(q), 1)
-    trace: list[float] = []
-    moved = np.inf
-    evaluations, settled_draws, stalls, overreaches, error, left_support = 0, 0, 0, 0, None, False
+    tolerance, slope = problem.tolerance * np.sqrt(group), problem.tolerance / 25 / group
+    stopping = {"slope": slope, "least_gain": problem.tolerance**2 / 6 / group, "iterations": _ITERATIONS}
+    rounds, average = _Rounds(problem, guess, basis, rng), _Average()
+    if basis is None:
+        rounds.precondition()
+    n, least_few = max(problem.first_draws(), problem.draws(least_draws)), min(least_draws, 512)
+    most_unaveraged = max(n, problem.draws(16 * problem.first_draws()))
+    stalls, overreaches, finished, left_support = 0, 0, False, False
 
     def ended(converged: bool, message: str) -> tuple[Density, Convergence]:
-        if left_support and not np.isfinite(log_densities(model, q.sample(_SUPPORT_DRAWS, rng))).all():
+        if left_support and not np.isfinite(log_densities(model, rounds.q.sample(_SUPPORT_DRAWS, rng))).all():
             converged, message = False, _OUTSIDE_SUPPORT
-        return q, Convergence(converged, message, evaluations, tuple(trace), n, error)
+        error, draws = average.error if average.variances else None, average.draws or n
+        return rounds.q, Convergence(converged, message, rounds.evaluations, tuple(rounds.trace), draws, error)
 
-    with progress(f"Fitting {family.name}", unit="step") as bar:
+    with progress(f"Fitting {problem.family.name}", unit="step") as bar:
         for round_number in range(1, _MOST_ROUNDS + 1):
-            parameterisation = family.parameterise(model, q, basis if preconditioned else None)
-            surface = problem.gradient.surface(model, problem.objective, parameterisation, guess, n, rng)
-            if settled_draws and moved < 0.3 and (few := problem.draws_for_curvature(n)):
-                rough = problem.gradient.surface(model, problem.objective, parameterisation, guess, few, rng)
-                surface = corrected(rough, surface, parameterisation.size)
-            ascent = ascend(
-                surface,
-                parameterisation.size,
-                slope=problem.tolerance / 5 / problem.objective.group,
-                iterations=_ITERATIONS,
-                first_step=3.0 if moving else 0.5,
-                on_step=bar.update,
-            )
-            del surface
-            evaluations += ascent.evaluations
-            left_support |= ascent.value == -np.inf or (
-                moving and ascent.non_finite > 0 and ascent.slope > 3 * tolerance
-            )
+            moved_before, parameterisation = rounds.moved, rounds.parameterise()
+            few = max(problem.fewest_draws(parameterisation), problem.draws(max(least_few, n / 16)))
+            ascent = rounds.advance(parameterisation, n, few, on_step=bar.update, **stopping)
             if ascent.value == -np.inf:
-                # More draws of a settled fit only reach further past the edge of the support.
-                if (overreaches := overreaches + bool(settled_draws)) == 2:
+                # If this keeps happening at an optimum, the optimum has mass past the edge of the support.
+                overreaches, finished, left_support, average = overreaches + finished, False, True, _Average()
+                if overreaches == 2:
                     return ended(False, _OUTSIDE_SUPPORT)
-                q, settled_draws = q.stretched(0.3), 0
-                if not trace and round_number > 20:
+                if not rounds.trace and round_number > 20:
                     raise FitError(f"The log density is NaN or infinite all around the start; {_SUPPORT_ADVICE}.")
                 continue
-            trace.extend(ascent.trace)
-            old, q = q, parameterisation.density(ascent.x)
-            moved = _movement(old, q, basis)
-            if (runaway := _reach(q) / first_reach).max() > 1e18:
-                raise improper(model, runaway)
-            if moved > 0.5:
-                check_escape(model, old, q, rng)
-            if preconditioned and moved > 0.5:
-                basis = posterior_basis(model, q, basis, rng)
-            if ascent.slope > 3 * tolerance:
-                settled_draws, stalled = 0, moved < 0.1
-                if (stalls := stalls + stalled) >= _MOST_STALLS:
-                    break
-                if stalled or (round_number % 6 == 0 and n < 16 * problem.first_draws()):
-                    n = problem.draws(2 * n)
+
+            moved, finished = rounds.moved, ascent.slope <= (_KINK_SLOPE if ascent.levelled else 2 * tolerance)
+            if not finished:
+                left_support |= problem.gradient.moves_draws and ascent.non_finite > 0
+                if (stalls := stalls + (moved < 0.1)) >= _MOST_STALLS:
+                    return ended(False, _STALLED if problem.gradient.moves_draws else _STILL_RISING)
+            if not finished or moved > _FAR:
+                rounds.precondition()
+            settled = moved < (0.5 if average.draws else 4 * tolerance) or n >= most_unaveraged
+            if not (finished and settled):
+                if moved > moved_before / 2 or moved < 0.1:
+                    # The moves have stopped shrinking, so the few draws misjudge the curvature or all are too few.
+                    least_few = min(2 * few, most_unaveraged // 4)
+                    n = max(n, min(problem.draws(min(2 * n, 4 * least_few)), most_unaveraged))
+                average = _Average()
                 continue
-            growth = 4.0 if n < 64 else 2.0
-            total = n
-            if settled_draws:
-                error = moved * float(np.sqrt(settled_draws / (settled_draws + n)))
-                full = problem.draws(2 * n) == n
-                if full and settled_draws >= n:
-                    # No more draws fit in memory, so the optima of the rounds are averaged.
-                    total = settled_draws + n
-                    q, error = parameterisation.density(ascent.x * n / total), error * float(np.sqrt(n / total))
-                allowed = max(3 * tolerance, 0.01) if full else tolerance
-                if error <= allowed:
-                    return ended(True, f"Fresh draws confirm the optimum to within {error:.1g} sd.")
-                if total > n and total * (error / allowed) ** 2 > _MOST_AVERAGED * n:
-                    return ended(False, f"Even {total} draws leave a Monte Carlo error of {error:.2g} sd in the fit.")
-                growth = float(np.clip((error / tolerance) ** 2, 2, 8))
-            settled_draws, n = total, problem.draws(growth * n)
-    if stalls >= _MOST_STALLS and moving:
-        return ended(False, "The gradient does not lead uphill; if the density has jumps, use gradient='score'.")
-    return ended(False, "The objective was still rising; check that the posterior is proper, or give a start.")
+
+            rounds.q = parameterisation.density(ascent.x * average.add(n, moved))
+            if average.error <= tolerance:
+                return ended(True, f"Fresh draws confirm the optimum to within {average.error:.1g} sd.")
+            if average.draws > _MOST_FULL_ROUNDS * problem.most_draws:
+                message = f"After {average.draws} draws the Monte Carlo error of the fit is {average.error:.2g} sd."
+                return ended(average.error <= max(2 * tolerance, 0.01), message)
+            n = max(n, problem.draws(average.draws / 2))
+    return ended(False, _STILL_RISING)

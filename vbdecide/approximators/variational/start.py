@@ -7,11 +7,11 @@ import numpy as np
 from scipy import optimize
 
 from vbdecide.approximators.approximation import Approximation, unconstrained
+from vbdecide.approximators.variational.density_checks import check_proper
 from vbdecide.approximators.variational.families import MeanField
 from vbdecide.approximators.variational.gradients import Pathwise
 from vbdecide.approximators.variational.objectives import ReverseKL
-from vbdecide.approximators.variational.propriety import check_proper
-from vbdecide.approximators.variational.sample_average import VariationalProblem, optimise, posterior_basis
+from vbdecide.approximators.variational.sample_average import VariationalProblem, approach, preconditioner
 from vbdecide.core.compute_budget import ComputeBudget
 from vbdecide.core.draws import Draws
 from vbdecide.core.errors import InputError, unknown
@@ -22,6 +22,7 @@ from vbdecide.numerics import curvature as geometry
 from vbdecide.numerics.chunked import log_ratios
 from vbdecide.numerics.mode import Mode, find_mode, finite_start
 from vbdecide.numerics.modes import find_modes
+from vbdecide.numerics.optimiser import ascend
 
 _MOST_MODES = 8
 _LEAST_SHARE = 1e-5
@@ -61,14 +62,37 @@ def _without_gradient(model: BaseModel, mode: Mode, rng: np.random.Generator) ->
     return max(starts, key=lambda start: np.median(log_ratios(model, start.guess, 64, rng)))
 
 
-def _from_pilot(model: BaseModel, mode: Mode, rng: np.random.Generator) -> Start:
-    """A rough mean-field fit, with the curvature averaged over it. A degenerate mode may mean an improper posterior."""
-    # A search that ended in the neck of a funnel has found the worst place to start.
-    guess = _around(model, mode.point if mode.converged else finite_start(model)).guess
-    pilot = optimise(
-        VariationalProblem(model, MeanField(), ReverseKL(), Pathwise(), PILOT_TOLERANCE), guess, None, rng
-    )[0]
-    basis = posterior_basis(model, pilot, None, rng)
+def _smoothed_mode(model: BaseModel, rng: np.random.Generator) -> Gaussian:
+    """A point uphill of the initial one, with the conditional sds there, at a few gradients a step in any dimension.
+
+    The density is averaged over two points a fixed distance apart, which keeps the ascent out of a funnel's neck.
+    """
+    mean, sd = finite_start(model), np.full(model.dim, 0.1)
+    for _ in range(6):
+        sd = np.minimum(geometry.conditional_widths(model, mean, sd, rng), np.maximum(np.abs(mean), 1))
+        # The jitter breaks the tie at a saddle, such as the midpoint between two modes.
+        origin = mean + 0.01 * sd * rng.standard_normal(model.dim)
+        points = origin + np.outer([0.5, -0.5], sd * rng.choice([-1, 1], model.dim))
+
+        def surface(x: Array, points: Array = points, sd: Array = sd) -> tuple[float, Array]:
+            values, gradients = model.logp_and_grad(points + sd * x)
+            return values.mean(), sd * gradients.mean(axis=0)
+
+        ascent = ascend(surface, model.dim, slope=1e-3, iterations=20)
+        if ascent.value == -np.inf:
+            break
+        mean = origin + sd * ascent.x
+        # Draws lie about dim / 2 below the mode, so a smaller gain shows that the bulk has been reached.
+        if ascent.value - ascent.trace[0] < max(model.dim, 10):
+            break
+    return Gaussian(mean, sd)
+
+
+def rough_meanfield(model: BaseModel, rng: np.random.Generator) -> Start:
+    """A rough mean-field fit, with the curvature averaged over it. It needs no mode, so it serves in a funnel too."""
+    problem = VariationalProblem(model, MeanField(), ReverseKL(), Pathwise(), PILOT_TOLERANCE)
+    pilot = approach(problem, _smoothed_mode(model, rng), rng)
+    basis = preconditioner(model, pilot, rng)
     check_proper(model, pilot, basis, rng)
     return Start(pilot, basis)
 
@@ -79,7 +103,7 @@ def search(model: BaseModel, rng: np.random.Generator, *, every_mode: bool, smoo
     if not smooth:
         return _without_gradient(model, mode, rng)
     if mode.gaussian is None:
-        return _from_pilot(model, mode, rng)
+        return rough_meanfield(model, rng)
     guess = _at_every_mode(model, rng) if every_mode else mode.gaussian
     return Start(guess, mode.gaussian.scale)
 

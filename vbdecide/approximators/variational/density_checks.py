@@ -1,16 +1,22 @@
-"""Signs that a posterior has no finite mass."""
+"""Checks for the two faults of a density that would leave a fit quietly wrong: infinite mass, and jumps."""
 
 import numpy as np
 
 from vbdecide.core.errors import FitError
 from vbdecide.core.types import Array
 from vbdecide.distributions.densities import Density, Gaussian
+from vbdecide.distributions.scale_matrix import along, pulled_back, widths
 from vbdecide.models.base import BaseModel
+from vbdecide.numerics.chunked import log_densities
 
 _FAR = 1e5
 _FLAT = 0.01
 # A plateau further down than this is a floor that guards the user's logarithm, and holds no mass in practice.
 _DEEP = 20.0
+_LINES = 4
+_POINTS = 17
+_ZOOMS = 9
+_SMALLEST_JUMP = 2e-3
 
 
 def improper(model: BaseModel, direction: Array) -> FitError:
@@ -33,10 +39,9 @@ def check_proper(model: BaseModel, q: Density, basis: Array, rng: np.random.Gene
     if basis.ndim == 1:
         return
     gaussian = q.as_gaussian()
-    relative = basis / gaussian.sd[:, None]
-    direction = relative[:, np.argmax(np.linalg.norm(relative, axis=0))]
-    for _ in range(3):
-        direction = relative @ (relative.T @ direction)
+    direction = np.eye(1, model.dim, int(np.argmax(widths(basis) / gaussian.sd)))[0]
+    for _ in range(4):
+        direction = along(basis, pulled_back(basis, direction / gaussian.sd)) / gaussian.sd
         direction /= np.linalg.norm(direction)
     _refuse_if_flat(model, gaussian, np.array([direction, -direction]), _FAR, rng)
 
@@ -73,3 +78,27 @@ def _refuse_if_flat(model: BaseModel, q: Gaussian, directions: Array, far: float
         else:
             if np.isfinite(heights[:2]).all():
                 raise improper(model, direction)
+
+
+def has_jumps(model: BaseModel, q: Density, rng: np.random.Generator) -> bool:
+    """Whether the density jumps on a few lines through the bulk of ``q``. A gradient does not see that.
+
+    Under magnification a third difference fades where the density is smooth or only kinked, and stays at a jump.
+    """
+    gaussian = q.as_gaussian()
+    directions = rng.standard_normal((_LINES, q.dim))
+    directions *= max(3, np.sqrt(q.dim)) / np.linalg.norm(directions, axis=1, keepdims=True)
+    offsets = 0.5 * rng.standard_normal((_LINES, q.dim))
+    ends = np.stack([gaussian.push(offsets - directions), gaussian.push(offsets + directions)], axis=1)
+    for _ in range(_ZOOMS):
+        points = np.linspace(ends[:, 0], ends[:, 1], _POINTS, axis=1)
+        values = log_densities(model, points.reshape(-1, q.dim)).reshape(-1, _POINTS)
+        with np.errstate(invalid="ignore"):
+            # Far down a steep slope, rounding alone makes steps.
+            rough = np.abs(np.diff(values, 3)) - 1e-6 * (values.max() - values[:, 3:])
+        rough[~np.isfinite(rough)] = 0
+        if not len(lines := np.flatnonzero(rough.max(axis=1) > _SMALLEST_JUMP)):
+            return False
+        worst = rough[lines].argmax(axis=1)
+        ends = np.stack([points[lines, worst], points[lines, worst + 3]], axis=1)
+    return True
