@@ -60,7 +60,7 @@ def unconstrained(model: BaseModel, values: Any) -> tuple[Array, bool]:
     for name in model.parameter_names:
         if name not in values:
             raise unknown("variable among the values:", name, values)
-        arrays[name] = np.asarray(values[name], dtype=float)
+        arrays[name] = np.asarray(model.in_own_order(values, name), dtype=float)
     leading = {a.shape[: a.ndim - len(shapes[name])] for name, a in arrays.items()}
     lead = leading.pop()
     if leading or len(lead) > 1 or any(a.shape != lead + shapes[name] for name, a in arrays.items()):

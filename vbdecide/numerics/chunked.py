@@ -15,15 +15,15 @@ def chunks(n: int, dim: int) -> list[slice]:
     return batches(n, int(np.clip(_CHUNK_CELLS // dim, 1, 2048)))
 
 
-def log_densities(model: Target, z: Array, size: int | None = None) -> Array:
-    """``model.logp``, of ``size`` rows at a time; minus infinity where it is not a number."""
-    return np.fmax(np.concatenate([model.logp(z[rows]) for rows in _ranges(z, size)]), -np.inf)
+def log_densities(model: Target, z: Array) -> Array:
+    """``model.logp`` in chunks; minus infinity where it is not a number."""
+    return np.fmax(np.concatenate([model.logp(z[rows]) for rows in chunks(*z.shape)]), -np.inf)
 
 
-def log_densities_and_gradients(model: Target, z: Array, size: int | None = None) -> tuple[Array, Array]:
-    """``model.logp_and_grad``, of ``size`` rows at a time."""
+def log_densities_and_gradients(model: Target, z: Array) -> tuple[Array, Array]:
+    """``model.logp_and_grad`` in chunks."""
     values, gradients = np.empty(len(z)), np.empty(z.shape)
-    for rows in _ranges(z, size):
+    for rows in chunks(*z.shape):
         values[rows], gradients[rows] = model.logp_and_grad(z[rows])
     return np.fmax(values, -np.inf), gradients
 
@@ -37,7 +37,3 @@ def log_ratios(model: Target, density: Density, n: int, rng: np.random.Generator
     """Log importance ratios at ``n`` independent draws from ``density``, which are not kept."""
     sizes = [rows.stop - rows.start for rows in chunks(n, model.dim)]
     return np.concatenate([log_ratios_at(model, density, density.sample(size, rng)) for size in sizes])
-
-
-def _ranges(z: Array, size: int | None) -> list[slice]:
-    return chunks(*z.shape) if size is None else batches(len(z), size)
