@@ -19,6 +19,7 @@ from vbdecide.evaluation.report.report import Report, row
 from vbdecide.evaluation.studies.cell import Cell, Job, Packed, Posterior, describe, stream
 from vbdecide.evaluation.studies.store import open_store, resume
 from vbdecide.evaluation.studies.workers import on_cluster, on_this_machine
+from vbdecide.evaluation.verdict import any_broken
 from vbdecide.references.ladder import METHODS
 
 if TYPE_CHECKING:
@@ -200,4 +201,5 @@ def _plan(
 
 def _row(report: Report) -> dict[str, Any]:
     of_fit = {name: report.approximation[name] for name in ("converged", "seconds", "density_calls")}
-    return row(report) | of_fit | {"reference": report.reference["method"]}
+    of_reference = {"reference": report.reference["method"], "trusted": not report.reference["failures"]}
+    return row(report) | of_fit | of_reference | {"feasible": not any_broken(report.constraints)}
