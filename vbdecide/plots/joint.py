@@ -5,12 +5,13 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.transforms import Affine2D
+from scipy import ndimage
 
 from vbdecide.core.draws import Draws
 from vbdecide.core.errors import InputError
 from vbdecide.core.sample import Sample
 from vbdecide.core.types import Array, Seed
+from vbdecide.core.weighted import kish_size, weighted_quantile
 from vbdecide.decisions.decision import Decision
 from vbdecide.decisions.losses import Squared
 from vbdecide.decisions.quantities.view import View, column_values
@@ -19,8 +20,10 @@ from vbdecide.interop.objects import as_approximation
 from vbdecide.plots.canvas import GREY, PALE, REFERENCE, SINGLE, drawing, expect, keys, series, stroke
 from vbdecide.plots.marks import fold, label_axis, limits
 
-_DRAWS = 2**15
-_MOST_POINTS = 4000
+_MOST_POINTS = 2**17
+_NUMBERS = 2**21
+# The density's grid, in sds either way and in cells.
+_REACH, _BINS = 8, 320
 _GRID = 200
 _MOST_RIVALS = 100
 _OUTSIDE = [0.05, 0.5]
@@ -95,24 +98,39 @@ def contours(
 
 def _draws(fit: Any, rng: np.random.Generator) -> Draws:
     found = as_approximation(fit)
-    return found if isinstance(found, Draws) else found.sample(_DRAWS, rng, stratified=True)
+    if isinstance(found, Draws):
+        return found
+    width = found.sample(64, rng).matrix().shape[1]
+    return found.sample(2 ** int(np.clip(np.log2(_NUMBERS / width), 12, np.log2(_MOST_POINTS))), rng, stratified=True)
 
 
 def _draw_regions(panel: Axes, points: Array, weights: Array, style: dict[str, Any]) -> None:
-    import seaborn as sns
-
     mean, cov = points @ weights, np.cov(points, aweights=weights)
     if np.ptp(points, axis=1).min() == 0 or cov[0, 1] ** 2 > (1 - 1e-9) * cov[0, 0] * cov[1, 1]:
         panel.plot(*points[:, :300], ".", color=style["color"], markersize=2)
         return
     # A thin ridge would slip between the points of an upright grid, so the smoothing is done on whitened points.
     root = np.linalg.cholesky(cov)
-    x, y = np.linalg.solve(root, points - mean[:, None])
-    back = Affine2D(np.block([[root, mean[:, None]], [0, 0, 1]])) + panel.transData
-    shared = {"x": x, "y": y, "weights": weights, "ax": panel, "gridsize": 70, "clip": (-6, 6), "transform": back}
+    centres, density, levels = _kernel_density(np.linalg.solve(root, points - mean[:, None]), weights)
+    x, y = mean[:, None, None] + np.tensordot(root, np.meshgrid(centres, centres, indexing="ij"), 1)
     if style is REFERENCE:
-        sns.kdeplot(**shared, levels=[_OUTSIDE[0], 1], fill=True, color=PALE, colors=[PALE])
-    sns.kdeplot(**shared, levels=_OUTSIDE, color=style["color"], linestyles=[style["linestyle"]], linewidths=[0.8, 1.3])
+        panel.contourf(x, y, density, [levels[0], np.inf], colors=[PALE])
+    look = {"colors": style["color"], "linestyles": [style["linestyle"]], "linewidths": [0.8, 1.3]}
+    panel.contour(x, y, density, np.unique(levels), **look)
+
+
+def _kernel_density(points: Array, weights: Array) -> tuple[Array, Array, Array]:
+    """A grid's axis, a binned kernel density on it, and the heights outside which 5% and 50% of the points lie.
+
+    Taking the heights from the points undoes the widening that smoothing causes, so the kernel can be half as wide
+    again as Scott's rule, which leaves outer contours ragged.
+    """
+    edges = np.linspace(-_REACH, _REACH, _BINS + 1)
+    step = edges[1] - edges[0]
+    counts = np.histogram2d(*points, [edges, edges], weights=weights)[0]
+    density = ndimage.gaussian_filter(counts, 1.5 * kish_size(weights) ** (-1 / 6) / step, mode="constant")
+    heights = ndimage.map_coordinates(density, (points - edges[0]) / step - 0.5, order=1)
+    return edges[:-1] + step / 2, density, np.array([weighted_quantile(heights, weights, p) for p in _OUTSIDE])
 
 
 def _cloud(draws: Draws, readers: list[Decision]) -> tuple[Array, Array]:

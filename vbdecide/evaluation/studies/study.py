@@ -27,7 +27,9 @@ if TYPE_CHECKING:
 
 MOST_CELLS = 1_000_000
 _AXES = ("dataset", "approximator", "decision", "seed")
-_FIRST_COLUMNS = (*_AXES, "verdict", "regret", "share_of_evpi", "seconds", "density_calls")
+# Present even if every cell fails.
+_FOR_SUMMARIES = ("regret_low", "regret_high", "evpi", "trusted", "feasible")
+_FIRST_COLUMNS = (*_AXES, "verdict", "regret", "share_of_evpi", "seconds", "density_calls", *_FOR_SUMMARIES)
 
 Methods = Mapping[Any, MethodLike] | Iterable[MethodLike] | MethodLike
 

@@ -18,7 +18,7 @@ from vbdecide.models.base import BaseModel
 if TYPE_CHECKING:
     import pandas as pd
 
-BUILT_IN = ("laplace", "meanfield", "fullrank", "student_t")
+BUILT_IN = ("laplace", "meanfield", "fullrank", "student_t", "mixture")
 
 
 @dataclass(frozen=True)
