@@ -17,16 +17,19 @@ from vbdecide.decisions.actions.choices import as_actions
 from vbdecide.decisions.chance import ChanceConstraint
 from vbdecide.decisions.problem import DecisionProblem
 from vbdecide.decisions.quantities.expression import Expression
+from vbdecide.decisions.quantities.generators import OutcomeGenerator, StratifiedGenerator
 from vbdecide.decisions.quantities.indexing import Element
-from vbdecide.decisions.quantities.stratified import StratifiedGenerator
 from vbdecide.decisions.quantities.view import View
 from vbdecide.decisions.risks import Mean, Risk
 
 if TYPE_CHECKING:
     import pandas as pd
+    from scipy.stats.distributions import rv_frozen
 
 QuantityFunction: TypeAlias = Callable[[View], ArrayLike]
-Simulator: TypeAlias = Callable[[View, np.random.Generator], ArrayLike | Mapping[str, ArrayLike]]
+Simulator: TypeAlias = Callable[
+    [View, np.random.Generator], "ArrayLike | rv_frozen | Mapping[str, ArrayLike | rv_frozen]"
+]
 NewRows: TypeAlias = "pd.DataFrame | Mapping[str, object] | Array"
 
 OUTCOME = "y"
@@ -53,7 +56,8 @@ class Decision:
         value of perfect information.
     predictive
         Makes the decision one about a future observation, which ``of`` calls ``y``: a function
-        ``simulate(draws, rng)`` that gives an array or a dict of arrays, or new rows for the model.
+        ``simulate(draws, rng)`` that gives an array, a frozen ``scipy.stats`` distribution or a dict
+        of them; or new rows for the model.
     constraints
         ``vb.ChanceConstraint`` objects.
     units
@@ -150,25 +154,34 @@ class Decision:
 
     def simulate(self, view: View, repeats: int, seed: int, *, shared: bool = False) -> Array:
         """The quantity for ``repeats`` future outcomes of each draw in turn. One seed gives one noise."""
-        if not callable(self.predictive):
-            raise InputError("predictive is not a function, so it needs a built-in model; pass model=... as well.")
         start, at_once, parts = 0, _FIRST_ROWS, []
         while start < view.n_draws:
             rows = np.arange(start, min(start + max(1, at_once // repeats), view.n_draws))
             repeated = view.at(np.repeat(rows, repeats))
             rng = StratifiedGenerator([seed, 0 if shared else start], len(rows), repeats, shared)
-            outcome = self.predictive(repeated, rng)
-            named = outcome if isinstance(outcome, Mapping) else {OUTCOME: outcome}
-            repeated.simulated = {name: np.asarray(values, dtype=float) for name, values in named.items()}
-            if any(values.shape[:1] != (repeated.n_draws,) for values in repeated.simulated.values()):
-                raise InputError("The predictive simulator must give one outcome for each draw, on the first axis.")
-            parts.append(self.quantity(repeated))
-            if not repeated.read_simulated:
-                raise InputError(f"of does not use the simulated outcome; write it in terms of {', '.join(named)}.")
+            parts.append(self.simulate_once(repeated, rng))
             # The first rows show how many numbers a row reads and writes, which is the same on both sides.
             width = sum(map(len, repeated.used.values())) + sum(v[0].size for v in repeated.simulated.values())
             start, at_once = start + len(rows), min(_MOST_ROWS, _MOST_NUMBERS // width)
         return np.concatenate(parts)
+
+    def simulate_once(self, view: View, rng: OutcomeGenerator) -> Array:
+        """The quantity for one future outcome of each row. ``view`` keeps the outcomes."""
+        if not callable(self.predictive):
+            raise InputError("predictive is not a function, so it needs a built-in model; pass model=... as well.")
+        outcome = self.predictive.distribution(view) if hasattr(self.predictive, "distribution") else None
+        outcome = self.predictive(view, rng) if outcome is None else outcome
+        named = outcome if isinstance(outcome, Mapping) else {OUTCOME: outcome}
+        view.simulated = {
+            name: np.asarray(rng.draw_frozen(values) if hasattr(values, "ppf") else values, dtype=float)
+            for name, values in named.items()
+        }
+        if any(values.shape[:1] != (view.n_draws,) for values in view.simulated.values()):
+            raise InputError("The predictive simulator must give one outcome for each draw, on the first axis.")
+        quantity = self.quantity(view)
+        if not view.read_simulated:
+            raise InputError(f"of does not use the simulated outcome; write it in terms of {', '.join(named)}.")
+        return quantity
 
     def has_units(self, shape: tuple[int, ...]) -> bool:
         """Whether a quantity with draws of this shape stands for many decisions."""

@@ -21,8 +21,8 @@ _KNOWN_PARAMETER_DRAWS = 128
 
 def unit_evpis(reference: DecisionDraws, best: dict[int, Any]) -> dict[int, Estimate]:
     """EVPI for the units whose ``best`` action is given, by position."""
-    if (simulation := reference.simulation) is None:
-        return {at: evpi(reference.problems[at], reference.sample, action) for at, action in best.items()}
+    if (simulation := reference.simulation) is None or reference.repeats == 1:
+        return {at: evpi(reference, at, action) for at, action in best.items()}
     # Simulate many outcomes for a few draws that span the posterior.
     decision, draws, groups = reference.decision, reference.draws, _KNOWN_PARAMETER_DRAWS
     pool = representative_rows(np.arange(draws.n_draws), draws.weights, 16 * groups)
@@ -37,11 +37,12 @@ def unit_evpis(reference: DecisionDraws, best: dict[int, Any]) -> dict[int, Esti
     return {at: predictive_evpi([problems[at] for problems in sets], groups) for at in best}
 
 
-def evpi(problem: DecisionProblem, sample: Sample, best: Any) -> Estimate:
+def evpi(reference: DecisionDraws, unit: int, best: Any) -> Estimate:
     """The least risk minus the risk when each draw gets its own best action.
 
     The upper limit is infinite where the value may not exist.
     """
+    problem, sample = reference.problems[unit], reference.sample
     scores = problem.risk.scores(problem.losses(best), problem.weights)
     try:
         if (least := problem.least_losses(best)) is None:
@@ -51,7 +52,7 @@ def evpi(problem: DecisionProblem, sample: Sample, best: Any) -> Estimate:
             found = sample.estimate(gains)
     except FitError:
         return Estimate(np.inf, 0.0, np.inf, note="A draw that is known leaves no best action.")
-    if check_tails(problem, sample, lambda values: losses_beyond(problem, best, values), gains).heavy:
+    if check_tails(reference, unit, lambda values: losses_beyond(problem, best, values), gains).heavy:
         # Cutting off the largest gains can only lower their mean, and leaves one that can be estimated.
         low = sample.estimate(np.minimum(gains, weighted_quantile(gains, sample.weights, 0.99))).low
         found = Estimate(found.value, low, np.inf, note="It rests on a few extreme draws and may be infinite.")

@@ -222,7 +222,7 @@ def _tail_doubt(reference: DecisionDraws, at: int, action: Any, found: Regret) -
             return own if isinstance(problem.risk, Entropic) else own - losses_beyond(problem, found.rival, values)
 
     gains = np.subtract(*(problem.risk.scores(problem.losses(a), problem.weights) for a in (action, found.rival)))
-    tails = check_tails(problem, sample, contrast, gains - problem.weights @ gains)
+    tails = check_tails(reference, at, contrast, gains - problem.weights @ gains)
     if tails.heavy:
         return Doubt.HEAVY_TAIL, _growth_to_recheck(reference, _SIZE_TO_SHOW_HEAVY)
     if tails.unproven:

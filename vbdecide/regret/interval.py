@@ -112,6 +112,9 @@ def regret(
     if problem.constraints and not problem.actions.exhaustive:
         surely = [tight.solve(optima[0])] if tight and _is_feasible(tight, rivals) else []
         rivals += [action, loose.solve(optima[0]), *surely]
+    # An outcome that is integrated out fixes the best action more closely than its rows suggest.
+    for _ in range(int(np.log2(1 + sample.effective_size / len(sample.values)) / 2)):
+        rivals += problem.actions.rivals_around(optima[0], rivals) or []
     gains.add(rivals)
     for attempt in range(_REFINEMENTS + 1):
         upper = np.where([loose.allows(rival) for rival in gains.rivals], gains.limits(1, critical, alpha), -np.inf)

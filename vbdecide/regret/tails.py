@@ -13,6 +13,7 @@ from vbdecide.core.weighted import kish_size
 from vbdecide.decisions.losses import Loss
 from vbdecide.decisions.problem import DecisionProblem
 from vbdecide.decisions.risks import CVaR, Entropic
+from vbdecide.regret.decision_draws import DecisionDraws
 
 # Between the shapes of squared error on a t with 3 degrees of freedom (2/3) and of no finite mean (1).
 HEAVY_SHAPE = 0.78
@@ -140,15 +141,14 @@ class TailCheck:
     unproven: bool = False
 
 
-def check_tails(
-    problem: DecisionProblem, sample: Sample, function: Callable[[Array], Array], terms: Array
-) -> TailCheck:
+def check_tails(reference: DecisionDraws, unit: int, function: Callable[[Array], Array], terms: Array) -> TailCheck:
     """Whether the risk of ``function(quantity)``, estimated by the mean of ``terms``, can be trusted to exist."""
+    problem, sample = reference.problems[unit], reference.sample
     quantity = problem.quantity
     if problem.loss.states(quantity) is not None:
         return TailCheck()
     entropic = isinstance(problem.risk, Entropic)
-    if quantity.ndim > 1:
+    if quantity.ndim > 1 or reference.outcomes is not None:
         unproven = entropic and not _is_light(sample, function(quantity))
         return TailCheck(_is_heavy(np.abs(terms) * sample.weights), unproven)
     heavy = unproven = False

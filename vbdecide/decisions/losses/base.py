@@ -10,6 +10,7 @@ import numpy as np
 from vbdecide.core.errors import InputError
 from vbdecide.core.types import Array
 from vbdecide.decisions.actions import ActionSet, Interval
+from vbdecide.distributions.outcomes import Mixture, Outcomes
 
 
 class Loss(ABC):
@@ -27,6 +28,8 @@ class Loss(ABC):
     common_scale: ClassVar[bool] = False
     #: The action is reported at :attr:`promised_level`, so it must reach about that level to be safe.
     states_level: ClassVar[bool] = False
+    #: The loss defines :meth:`expected`, and :meth:`best_for` unless its actions are listed.
+    integrable: ClassVar[bool] = False
 
     @abstractmethod
     def __call__(self, quantity: Array, action: Any) -> Array:
@@ -56,6 +59,19 @@ class Loss(ABC):
         and the last over the columns. A loss that gives them takes such arrays, and is zero when a draw is known.
         """
         return None
+
+    def expected(self, outcomes: Outcomes, action: Any) -> Array:
+        """For each draw, the mean loss over a future outcome. The action may differ from draw to draw."""
+        raise NotImplementedError
+
+    def best_for(self, outcomes: Outcomes | Mixture) -> Any:
+        """The action of least :meth:`expected` loss for each draw, or for their mixture."""
+        return None
+
+    @property
+    def linear(self) -> bool:
+        """Whether the loss is linear in the quantity, so that a future outcome may be replaced by its mean."""
+        return False
 
     def constants(self, one: Any, other: Any) -> tuple[float, float] | None:
         """The Lipschitz constant and the range of ``loss(., one) - loss(., other)``; None to estimate them."""

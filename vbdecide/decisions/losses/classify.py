@@ -11,6 +11,7 @@ from vbdecide.core.errors import InputError, check_finite, check_positive
 from vbdecide.core.types import Array
 from vbdecide.decisions.actions import Choices
 from vbdecide.decisions.losses.base import Loss
+from vbdecide.distributions.outcomes import Outcomes
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,7 @@ class Threshold(Loss):
 
     quantity_ndim = 0
     common_scale = True
+    integrable = True
 
     def __post_init__(self) -> None:
         check_finite("cutoff", self.cutoff)
@@ -43,6 +45,10 @@ class Threshold(Loss):
         return np.where(
             quantity > self.cutoff, (1 - action) * float(self.false_negative), action * float(self.false_positive)
         )
+
+    def expected(self, outcomes: Outcomes, action: int) -> Array:
+        below, above = self(self.states(outcomes.mean), action)
+        return above + (below - above) * outcomes.cdf(self.cutoff)
 
     def plausible_actions(self, quantity: Array, error: float) -> Array:
         above = np.count_nonzero(quantity > self.cutoff, axis=0)
@@ -78,6 +84,7 @@ class CostMatrix(Loss):
     cutoffs: Sequence[float] | Array | None = None
 
     common_scale = True
+    integrable = True
 
     def __post_init__(self) -> None:
         try:
@@ -108,6 +115,13 @@ class CostMatrix(Loss):
         if (quantity % 1).any() or quantity.min() < 0 or quantity.max() >= len(row):
             raise InputError(f"CostMatrix needs state numbers from 0 to {len(row) - 1}; or pass cutoffs to bin values.")
         return row[quantity.astype(int)]
+
+    def expected(self, outcomes: Outcomes, action: int) -> Array:
+        if self.cutoffs is None and not outcomes.discrete:
+            return self(outcomes.mean, action)
+        row = self._table[action]
+        edges = range(len(row) - 1) if self.cutoffs is None else self.cutoffs
+        return row[-1] - np.diff(row) @ np.array([outcomes.cdf(edge) for edge in edges])
 
     def actions(self, shape: tuple[int, ...]) -> Choices:
         labels: Any = self.costs if isinstance(self.costs, dict) else getattr(self.costs, "T", None)

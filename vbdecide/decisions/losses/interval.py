@@ -11,6 +11,7 @@ from vbdecide.core.weighted import weighted_quantile
 from vbdecide.decisions.actions import Box
 from vbdecide.decisions.losses.base import Loss
 from vbdecide.decisions.losses.point import Quantile, column_quantiles
+from vbdecide.distributions.outcomes import Mixture, Outcomes
 
 _ANY_NUMBER = 1e300
 # Moves of the two ends, in Monte Carlo margins: none, then two rings of eight directions.
@@ -32,6 +33,7 @@ class IntervalScore(Loss):
 
     quantity_ndim = 0
     states_level = True
+    integrable = True
 
     def __post_init__(self) -> None:
         check_level("level", self.level)
@@ -55,6 +57,14 @@ class IntervalScore(Loss):
         tail = 1 - self.tail_level
         moves = _MOVES * error * np.sqrt(tail * (1 - tail))
         return column_quantiles(quantity, np.array([tail, 1 - tail]) + moves)
+
+    def expected(self, outcomes: Outcomes, action: Array) -> Array:
+        low, high = action
+        miss = outcomes.shortfall(low) + outcomes.shortfall(high) + outcomes.mean - high
+        return high - low + 2 / (1 - self.level) * miss
+
+    def best_for(self, outcomes: Outcomes | Mixture) -> Array:
+        return np.array([outcomes.quantile(level) for level in (1 - self.tail_level, self.tail_level)])
 
     @property
     def promised_level(self) -> float:

@@ -11,6 +11,7 @@ from vbdecide.core.errors import InputError, check_finite, check_level, check_po
 from vbdecide.core.types import Array
 from vbdecide.core.weighted import weighted_mean, weighted_quantile
 from vbdecide.decisions.losses.base import Loss
+from vbdecide.distributions.outcomes import Mixture, Outcomes
 
 # Multiples of the Monte Carlo margin. A tail's error may be twice a mean's, and a fast chain's half the slowest's.
 _STEPS = np.array([0, 0.3, 0.6, 1, 1.5, 2.3, 3.5, -0.3, -0.6, -1, -1.5, -2.3, -3.5])
@@ -31,6 +32,8 @@ class _Guess(Loss):
 class Squared(_Guess):
     """The squared error; the best action is the mean."""
 
+    integrable = True
+
     def __call__(self, quantity: Array, action: Any) -> Array:
         return (quantity - action) ** 2
 
@@ -41,11 +44,19 @@ class Squared(_Guess):
         centred = quantity - quantity[0]
         return np.asarray(quantity[0] + centred.mean(axis=0) + np.outer(_STEPS * error, centred.std(axis=0)))
 
+    def expected(self, outcomes: Outcomes, action: Any) -> Array:
+        return self(outcomes.mean, action) + outcomes.variance
+
+    def best_for(self, outcomes: Outcomes | Mixture) -> Any:
+        return outcomes.mean
+
     def constants(self, one: float, other: float) -> tuple[float, float]:
         return 2 * abs(one - other), np.inf
 
 
 class _Hinged(_Guess):
+    integrable = True
+
     @property
     def slopes(self) -> tuple[float, float]:
         """The cost of each unit by which the action is too low, and too high."""
@@ -65,6 +76,12 @@ class _Hinged(_Guess):
     def plausible_actions(self, quantity: Array, error: float) -> Array:
         level = self.tail_level
         return column_quantiles(quantity, level + _STEPS * error * np.sqrt(level * (1 - level)))
+
+    def expected(self, outcomes: Outcomes, action: Any) -> Array:
+        return self.slopes[0] * (outcomes.mean - action) + sum(self.slopes) * outcomes.shortfall(action)
+
+    def best_for(self, outcomes: Outcomes | Mixture) -> Any:
+        return outcomes.quantile(self.tail_level)
 
     def constants(self, one: float, other: float) -> tuple[float, float]:
         return sum(self.slopes), sum(self.slopes) * abs(one - other)
