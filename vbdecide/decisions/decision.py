@@ -202,7 +202,7 @@ class Decision:
                 f"{self.loss!r} needs {'a vector' if expected else 'one number'} for each draw, "
                 f"but {self.quantity_name} has shape {quantity.shape[1:]}; change of=..."
             )
-        actions = self.loss.actions(shape) if self.actions is None else self.actions
+        actions = self.loss.actions(shape) if self.actions is None else self.actions.sized(shape)
         if self.loss.estimates and actions.shape != shape:
             raise InputError(f"{self.loss!r} needs actions that are numbers shaped like the quantity, not {actions!r}.")
         columns = np.ascontiguousarray(np.moveaxis(quantity, 1, 0)) if many else [quantity]

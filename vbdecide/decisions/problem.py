@@ -41,7 +41,7 @@ class DecisionProblem:
     @property
     def convex(self) -> bool:
         """Whether the cost is known to be convex in the action, so that any local optimum is the best."""
-        return (self.loss.estimates or getattr(self.loss, "convex", False)) and not self.constraints
+        return (self.loss.estimates or self.loss.convex) and not self.constraints
 
     def on(self, quantity: Array, weights: Array | None = None) -> Self:
         """The same decision on other values, equally weighted by default."""
@@ -90,7 +90,7 @@ class DecisionProblem:
 
         A kink in the risk measure is averaged over ``smoothing`` standard deviations of the loss.
         """
-        if not hasattr(self.loss, "gradient"):
+        if self.loss.gradient(self.quantity[:1], action, np.ones(1)) is None:
             return None
         weights, losses = self.weights, self.losses(action)
         if not isinstance(self.risk, Mean) and (step := smoothing * losses.std()):

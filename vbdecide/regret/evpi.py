@@ -12,10 +12,12 @@ from vbdecide.core.types import Array
 from vbdecide.core.weighted import representative_rows, weighted_quantile
 from vbdecide.decisions.problem import DecisionProblem
 from vbdecide.decisions.quantities.view import View
+from vbdecide.decisions.risks import Mean
 from vbdecide.regret.decision_draws import DecisionDraws
 from vbdecide.regret.tails import check_tails, losses_beyond
 
-_DRAWS_SOLVED_SINGLY = 200
+#: Draws that are solved one by one: at most, and at least for the mean and for a risk that weighs the tail.
+_MOST_SOLVED, _FEWEST_SOLVED, _FEWEST_SOLVED_FOR_TAIL = 500, 48, 200
 _KNOWN_PARAMETER_DRAWS = 128
 
 
@@ -61,9 +63,13 @@ def evpi(reference: DecisionDraws, unit: int, best: Any) -> Estimate:
 
 def _from_single_searches(problem: DecisionProblem, sample: Sample, best: Any, scores: Array) -> tuple[Array, Estimate]:
     """Solve a few draws, and carry their gain to all by regression on ``scores``, the known half of it."""
-    rows = representative_rows(np.argsort(scores), sample.weights, _DRAWS_SOLVED_SINGLY)
+    rows = representative_rows(np.argsort(scores), sample.weights, _MOST_SOLVED)
+    # In the order of the golden ratio's multiples, however many are solved span the scores evenly.
+    rows = rows[np.argsort(np.argsort((np.arange(len(rows)) * (np.sqrt(5) - 1) / 2 + 0.5) % 1))]
+    fewest = _FEWEST_SOLVED if isinstance(problem.risk, Mean) else _FEWEST_SOLVED_FOR_TAIL
+    least = problem.actions.informed_losses(problem.on(problem.quantity[rows]), best, fewest)
+    rows = rows[: len(least)]
     few = problem.on(problem.quantity[rows])
-    least = np.array([few.losses(few.informed_action(row, best))[row] for row in range(len(rows))])
     gains, centred = scores[rows] - few.risk.scores(least, few.weights), scores[rows] - scores[rows].mean()
     slope = float(centred @ gains / (centred @ centred)) if centred.any() else 0.0
     explained, rest = slope * (scores - scores[rows].mean()), gains - slope * centred

@@ -111,7 +111,7 @@ def assess(approx: DecisionDraws, reference: DecisionDraws, actions: list[Any], 
     """Estimate what the approximation's ``actions`` cost, at confidence 1 - ``alpha`` over all units at once."""
     decision, each = reference.decision, min(alpha, _MOST_ALPHA) / len(actions)
     solvable = replace(reference, problems=[_solvable(*pair) for pair in zip(reference.problems, actions, strict=True)])
-    regrets, evpis, tail_doubts = _estimates(solvable, actions, each)
+    actions, regrets, evpis, tail_doubts = _estimates(approx, solvable, actions, each)
     if decision.tolerance is None:
         tolerances, total_tolerance = default_tolerances(decision.loss, evpis)
     else:
@@ -138,19 +138,17 @@ def assess(approx: DecisionDraws, reference: DecisionDraws, actions: list[Any], 
 
 
 def _estimates(
-    reference: DecisionDraws, actions: list[Any], alpha: float
-) -> tuple[list[Regret], list[Estimate], dict[int, tuple[Doubt, float]]]:
-    """Each unit's regret and EVPI; and for those whose tail is in doubt, the doubt and the growth to resolve it."""
-    found = regrets_at_once(reference, actions, alpha)
-    singly = {
-        at: regret(problem, reference.sample, actions[at], alpha, reference.repeats, reference.parameter_draws)
-        for at, problem in enumerate(reference.problems)
-        if at not in found
-    }
+    approx: DecisionDraws, reference: DecisionDraws, actions: list[Any], alpha: float
+) -> tuple[list[Any], list[Regret], list[Estimate], dict[int, tuple[Doubt, float]]]:
+    """Each unit's action, regret and EVPI; and for those whose tail is in doubt, the doubt and the growth needed."""
+    found, actions, singly = regrets_at_once(reference, actions, alpha), list(actions), {}
+    for at in sorted(set(range(len(actions))) - set(found)):
+        actions[at], singly[at] = _cross_checked(approx.problems[at], reference, at, actions[at], alpha)
     evpis = unit_evpis(reference, {at: one.best for at, one in singly.items()})
     found |= {at: (singly[at], evpis[at]) for at in singly}
     doubts = {at: doubt for at, one in singly.items() if (doubt := _tail_doubt(reference, at, actions[at], one))}
-    return [found[at][0] for at in range(len(actions))], [found[at][1] for at in range(len(actions))], doubts
+    units = range(len(actions))
+    return actions, [found[at][0] for at in units], [found[at][1] for at in units], doubts
 
 
 def _together(
@@ -187,6 +185,21 @@ def _narrowed(regret: Estimate, ratio: float) -> Estimate:
     """The limits at ``ratio`` times the critical value. Being convex in it, neither lies above these."""
     value = regret.value
     return Estimate(value, value - ratio * (value - regret.low), value + ratio * (regret.high - value))
+
+
+def _cross_checked(
+    fit: DecisionProblem, reference: DecisionDraws, at: int, action: Any, alpha: float
+) -> tuple[Any, Regret]:
+    """The fit's action and its regret. Where the fit too prefers the reference's action, the search was at fault."""
+    for _ in range(2):
+        found = regret(
+            reference.problems[at], reference.sample, action, alpha, reference.repeats, reference.parameter_draws
+        )
+        tested, action = action, fit.improved(action, found.best)
+        if action is tested:
+            return action, found
+    # The two actions differ by less than the search can resolve, which is no evidence of harm.
+    return tested, replace(found, estimate=replace(found.estimate, low=min(found.estimate.low, 0.0)))
 
 
 def _solvable(problem: DecisionProblem, action: Any) -> DecisionProblem:

@@ -48,6 +48,7 @@ class _Gains:
             raise InputError(f"The loss is not finite for the action {action!r} under the reference; bound it.")
         self.base, self.base_at_extremes = scores
         self.rounding = 1e-15 * float(sample.weights @ np.abs(self.base))
+        self.action, self.resolution = action, problem.actions.resolution(problem, action)
         self.rivals: list[Any] = []
         self._sums: list[Array] = []
         self._at_extremes: list[Array] = []
@@ -61,7 +62,10 @@ class _Gains:
         return scorer(losses), scorer(losses_beyond(self.problem, action, self.extremes.values))
 
     def add(self, rivals: list[Any]) -> None:
-        for rival in rivals:
+        for found in rivals:
+            # Two searches that end at one wall differ a little, and that is not the approximation's doing.
+            same = self.resolution is not None and (np.abs(found - self.action) <= self.resolution).all()
+            rival = self.action if same else found
             if (scores := self._scores(rival)) is None:
                 continue
             gains = self.base - scores[0]
@@ -104,6 +108,8 @@ def regret(
     For a predictive decision each of ``parameter_draws`` effective draws has ``repeats`` rows in turn.
     """
     optima = problem.optima()
+    if (better := problem.improved(optima[0], action)) is not optima[0]:
+        optima.insert(0, better)
     problem.require_slope(optima[0])
     gains = _Gains(problem, sample, action, repeats, parameter_draws)
     critical = sample.critical_value(alpha)

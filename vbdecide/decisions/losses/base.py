@@ -24,6 +24,8 @@ class Loss(ABC):
     quantity_ndim: ClassVar[int | None] = None
     #: The action estimates the quantity: the loss is convex in it, and least where the two are equal.
     estimates: ClassVar[bool] = False
+    #: The loss is convex in the action, so one local search finds the best.
+    convex: ClassVar[bool] = False
     #: Costs are in one unit of measure whatever the quantity's scale, so units may share their tolerance.
     common_scale: ClassVar[bool] = False
     #: The action is reported at :attr:`promised_level`, so it must reach about that level to be safe.
@@ -46,6 +48,10 @@ class Loss(ABC):
 
     def best_action(self, quantity: Array, weights: Array) -> Any:
         """The action of least expected loss among :meth:`actions`; None to search for it."""
+        return None
+
+    def gradient(self, quantity: Array, action: Array, weights: Array) -> Array | None:
+        """The gradient of the weighted mean loss in a vector action; None to take finite differences."""
         return None
 
     def least(self, quantity: Array) -> Array | None:
