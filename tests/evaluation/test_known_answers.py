@@ -49,11 +49,12 @@ def test_bivariate_gaussian(fit, of, fitted, true, driver):
 
 def test_attribution_of_the_sum_and_of_the_cancelling_contrast(fit):
     total = vb.evaluate(fit, vb.Decision(L.Quantile(0.95), "theta[0] + theta[1]"), rng=0)
-    assert "Cause: scale 75%, dependence 25%. The means are right." in str(total)
+    assert total.cause.kind == "dependence"
+    assert total.attribution["scale"] == pytest.approx(0.75 * total.regret.value, rel=0.03)
     contrast = vb.evaluate(fit, vb.Decision(L.Quantile(0.95), "theta[0] - theta[1]"), rng=0)
     assert contrast.attribution["dependence"] > 2 * contrast.regret.value < -contrast.attribution["scale"]
     assert contrast.repairs["scale"] == pytest.approx(11 * contrast.regret.value, rel=0.1)
-    assert "would make it worse" in str(contrast)
+    assert contrast.cause.cancels
 
 
 @pytest.mark.parametrize("loss", [L.Squared(), L.Absolute()], ids=repr)

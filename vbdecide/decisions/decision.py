@@ -2,8 +2,8 @@
 
 import inspect
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -30,7 +30,7 @@ QuantityFunction: TypeAlias = Callable[[View], ArrayLike]
 Simulator: TypeAlias = Callable[
     [View, np.random.Generator], "ArrayLike | rv_frozen | Mapping[str, ArrayLike | rv_frozen]"
 ]
-NewRows: TypeAlias = "pd.DataFrame | Mapping[str, object] | Array"
+NewRows: TypeAlias = "pd.DataFrame | Mapping[str, object] | Array | Literal[True]"
 
 OUTCOME = "y"
 _FIRST_ROWS, _MOST_ROWS, _MOST_NUMBERS = 2**10, 2**17, 2**23
@@ -129,6 +129,14 @@ class Decision:
     def __str__(self) -> str:
         risk = "" if isinstance(self.risk, Mean) else f" under {self.risk!r}"
         return self.name or f"{self.loss!r} of {self.quantity_name}{risk}"
+
+    def for_model(self, model: object) -> Self:
+        """The decision, with any new rows turned into the model's simulator for them."""
+        if self.predictive is None or callable(self.predictive):
+            return self
+        if not hasattr(model, "predictive"):
+            raise InputError("This model cannot predict; pass predictive=simulate, a function of the draws and an rng.")
+        return replace(self, predictive=model.predictive(None if self.predictive is True else self.predictive))
 
     def quantity(self, draws: Draws | View) -> Array:
         """The quantity for each draw of the parameters (and of the outcome, once that is simulated)."""

@@ -33,10 +33,9 @@ class IntegratedProblem(DecisionProblem):
     def losses(self, action: Any, quantity: Array | None = None) -> Array:
         return self.loss.expected(self.outcomes, action) if quantity is None else super().losses(action, quantity)
 
-    def optima(self, near: Any = None) -> list[Any]:
+    def _closed_form(self) -> Any:
         free = self.loss.best_for(Mixture(self.outcomes, self.weights))
-        known = None if free is None else self.actions.restrict(self, free)
-        return self.actions.minimise(self, near) if known is None else [known]
+        return None if free is None else self.actions.restrict(self, free)
 
     def least_losses(self, best: Any) -> Array:
         if (options := self.actions.options()) is None:

@@ -1,6 +1,6 @@
 """A decision laid over one set of draws."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -139,8 +139,8 @@ class DecisionDraws:
             self.problems[at].require_rowwise(actions[at])
         return actions
 
-    def best_actions_on(self, view: View, weights: Array, near: list[Any]) -> list[Any]:
-        """The actions that other values of the same elements pick, searched for from ``near``."""
+    def best_actions_on(self, view: View, weights: Array, near: Mapping[int, Any]) -> list[Any]:
+        """The actions that other values of the same elements pick, for the units that have a start in ``near``."""
         decision, simulation = self.decision, self.simulation
         if simulation is None:
             problems = decision.problems(decision.quantity(view), weights)
@@ -151,7 +151,7 @@ class DecisionDraws:
             rows = representative_rows(np.argsort(view.take(name, positions[:1])[:, 0]), weights, _FEW_DRAWS)
             quantity = decision.simulate(view.at(rows), min(simulation.repeats, _FEW_REPEATS), simulation.seed)
             problems = decision.problems(quantity, np.full(len(quantity), 1 / len(quantity)))
-        return [problem.solve(start) for problem, start in zip(problems, near, strict=True)]
+        return [problems[at].solve(start) for at, start in near.items()]
 
     def batches(self) -> Iterable[slice]:
         """The units, a few at a time."""
