@@ -58,8 +58,6 @@ def _is_lumpy(column: Array) -> bool:
 
     If n rows are resampled from m, each count has 1 + n / m times the Poisson variance.
     """
-    # A run of equal rows is autocorrelation, which is counted elsewhere.
-    column = column[np.append(True, np.diff(column) != 0)]
     low, high = np.quantile(column, [0.001, 0.999], method="nearest")
     step = np.diff(np.unique(column)).min(initial=np.inf)
     counts = np.bincount(np.rint((column[(low <= column) & (column <= high)] - low) / step).astype(int))

@@ -75,7 +75,7 @@ def check_same_posterior(draws: Draws, model: BaseModel | None, reference: Refer
             "draws do not follow the fit's. Make both from the same model and data; or, to judge the fit against "
             "that other posterior, pass its model as model=... or its draws alone as dict(draws)."
         )
-    if draws.source.log_density is None or not np.isfinite(draws.source.log_density).all():
+    if draws.source.log_density is None:
         return None
     known = model or reference.model
     if known is not None and _agree(known, _spread_rows(draws, _FIRST_ROWS), None):

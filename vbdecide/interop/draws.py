@@ -74,5 +74,4 @@ def _raw(obj: Any) -> RawDraws:
             f"A {type(obj).__name__} is not a fit; pass draws (a path, array, dict, DataFrame or ArviZ data), "
             "a frozen SciPy distribution, or what vb.fit gives."
         )
-    # A matrix has no names to show that its rows are chains, and pooling a transposed one would go unnoticed.
-    return (arrays.from_mapping if array.ndim == 2 else arrays.from_arrays)({"theta": array}, "the array", request)
+    return arrays.from_arrays({"theta": array}, "the array", request)

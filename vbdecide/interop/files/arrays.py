@@ -55,18 +55,21 @@ def from_chains(by_chain: Mapping[Any, Any], name: str, request: Request, *, mod
     return raw
 
 
-def from_arrays(named: Mapping[Any, Any], name: str, request: Request, *, model: bool = False) -> RawDraws:
-    """Arrays of unstated layout: (draw, ...), or (chain, draw, ...), or emcee's (step, walker, parameter)."""
+def from_arrays(
+    named: Mapping[Any, Any], name: str, request: Request, *, model: bool = False, saved: bool = False
+) -> RawDraws:
+    """Arrays of unstated layout: (draw, ...), or (chain, draw, ...), or emcee's (step, walker, parameter).
+
+    A lone matrix of few rows may be transposed. It is taken as chains only in a ``saved`` file, if its rows agree.
+    """
     named = {key: values if (array := as_numbers(values)) is None else array for key, values in named.items()}
     arrays = {key: array for key, array in named.items() if isinstance(array, np.ndarray) and array.ndim}
     leading = {array.shape[:2] for array in arrays.values()}
     if len(leading) != 1 or len(shape := leading.pop()) < 2:
         return from_mapping(named, name, request, model=model)
-    first = next(iter(arrays.values()))
-    if shape[0] <= _MOST_CHAINS and shape[1] >= _FEWEST_DRAWS:
-        # Chains of one number agree with each other, and the rows of a transposed matrix need not.
-        if len(arrays) == 1 and first.ndim == 2 and not _are_alike(first.T[:, :, None]):
-            return from_mapping(named, name, request, model=model)
+    first, *others = arrays.values()
+    unclear = first.ndim == 2 and not others and not (saved and _are_alike(first.T[:, :, None]))
+    if shape[0] <= _MOST_CHAINS and shape[1] >= _FEWEST_DRAWS and not unclear:
         note = f"The first two axes were taken as {shape[0]} chain(s) of {shape[1]} draws."
     elif any(_are_walkers(array) for array in arrays.values()):
         named |= {key: array.swapaxes(0, 1) for key, array in arrays.items()}

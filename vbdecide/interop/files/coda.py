@@ -11,7 +11,7 @@ from vbdecide.core.errors import InputError
 from vbdecide.interop.files.arrays import from_mapping
 from vbdecide.interop.files.raw import RawDraws, Request, check_size
 
-_INDEX = re.compile(rb"\S+[ \t]+1[ \t]+\d+\s*(\n\S+[ \t]+\d+[ \t]+\d+[ \t\r]*(\n|\Z)|\Z)")
+_INDEX = re.compile(rb"[A-Za-z]\S*[ \t]+1[ \t]+\d+\s*(\n\S+[ \t]+\d+[ \t]+\d+[ \t\r]*(\n|\Z)|\Z)")
 _CHAIN_NAME = re.compile(r"(.*)chain\d+\.txt")
 
 

@@ -32,10 +32,11 @@ def group_columns(
     # A dot is part of a plain name beside names with brackets, beside that name itself, and in a lone dose0.5.
     bracketed = any(names[at].endswith("]") for at in chosen)
     plain = {name for name, index in split if not index}
-    numbered = {(name, index[0]) for name, index in split if index and name[-1].isdigit()}
+    sizes = Counter(name for name, _ in split)
+    arrays = {name for name, index in split if set(index) == {1} and sizes[name] > 1}
     for i, (at, (name, index)) in enumerate(zip(chosen, split, strict=True)):
         if index and not names[at].endswith("]"):
-            decimal = name[-1].isdigit() and base is None and not {(name, 1), (name, 2)} <= numbered
+            decimal = name[-1].isdigit() and base is None and name not in arrays
             if bracketed or decimal or name in plain:
                 split[i] = names[at], ()
     return group_elements(split, chosen, origin, base)

@@ -19,7 +19,7 @@ def recognises(head: bytes) -> bool:
 def load(path: Path, request: Request) -> RawDraws:
     """Read the requested arrays."""
     arrays, unusable = _arrays(path, request)
-    raw = from_arrays(arrays, str(path), request)
+    raw = from_arrays(arrays, str(path), request, saved=True)
     raw.unusable |= unusable
     return raw
 

@@ -141,7 +141,7 @@ def to_draws(parts: Sequence[RawDraws], request: Request) -> Draws:
         set_aside=tuple(raw.set_aside),
         unusable=raw.unusable,
         log_ratios=raw.log_ratios,
-        log_density=raw.log_density,
+        log_density=raw.log_density if raw.log_density is not None and np.isfinite(raw.log_density).all() else None,
         diverging=raw.diverging,
     )
     base = raw.index_base if request.index_base is None else request.index_base

@@ -13,8 +13,8 @@ from vbdecide.interop.files.raw import Request
 AMBIGUOUS_WEIGHTS = ("log_weight", "logweight", "log_w", "logw")
 # Compared in lower case, without the dots and underscores around a name. Earlier spellings win.
 _ROLES = {
-    "chain": ("chain", "chain_id", "chains"),
-    "draw": ("iteration", "iter", "draw", "draw_id"),
+    "chain": ("chain", "chain_id", "chains", "walker"),
+    "draw": ("iteration", "iter", "draw", "draw_id", "sample"),
     "log_weight": ("log_weights", "logweights", *AMBIGUOUS_WEIGHTS),
     "diverging": ("divergent", "diverging", "numerical_error"),
     "warm_up": ("warmup", "is_warmup"),

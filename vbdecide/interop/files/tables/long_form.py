@@ -44,7 +44,7 @@ def pivot(header: Header, cells: Cells, draw_ids: Array, rows: Array) -> Wide | 
             return None
         raise InputError(
             f"{header.origin}: draw numbers repeat, as in long form, but no columns label the rows of every draw "
-            "alike; give each draw one row, or one row for each label."
+            "alike; give each draw one row, or one for each label, or rename the column if it is a variable."
         )
     order = np.lexsort([labellings[at][0] for at in reversed(keys)])
     grid = np.take_along_axis(grid, order, axis=1)
@@ -99,9 +99,10 @@ def _keys(labellings: Mapping[int, Labelling], header: Header, cells: Cells, n_r
 
 
 def _may_label(cells: Cells, at: int, n_rows: int) -> bool:
-    """Whether a column has text, or as few values as a draw has rows."""
-    distinct = len(cells.categories(at)[1])
-    return distinct > 1 and ((at in cells.words and distinct < len(cells)) or distinct == n_rows > 2)
+    """Whether a column holds words that recur, or changes no more often than the count of draws starts anew."""
+    codes, distinct = cells.categories(at)
+    recurring_words = at in cells.words and len(distinct) < len(cells)
+    return len(distinct) > 1 and (recurring_words or np.count_nonzero(np.diff(codes)) < n_rows)
 
 
 def _entries(labelling: Labelling, order: Array) -> list[int | str | None]:
