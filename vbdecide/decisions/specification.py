@@ -1,5 +1,6 @@
 """Decisions written as text: ``quantile:level=0.95`` on the command line, or a TOML file of them."""
 
+import inspect
 import json
 import re
 import tomllib
@@ -9,13 +10,14 @@ from typing import Any
 
 from vbdecide.core.errors import InputError, unknown
 from vbdecide.decisions import losses, risks
-from vbdecide.decisions.actions import Choices, Integers, Interval
+from vbdecide.decisions.actions import Box, Budget, Choices, Integers, Interval, Simplex
 from vbdecide.decisions.decision import Decision
 
 MOST_BYTES = 1_000_000
 _KEYS = ("name", "loss", "of", "risk", "actions", "tolerance")
 _RISKS = {"mean": risks.Mean, "cvar": risks.CVaR, "entropic": risks.Entropic}
-_RANGES = {"interval": Interval, "integers": Integers}
+_ACTIONS = {"interval": Interval, "integers": Integers, "box": Box, "budget": Budget, "simplex": Simplex}
+_LINEAR_CONSTRAINT = ("A", "lb", "ub")
 # Word processors turn a minus into a dash. Inside a quoted name or an index it may be part of a label.
 _DASH = re.compile(r"(`[^`]*`|\[[^\[\]]*\])|[\u2013\u2212]")
 
@@ -100,14 +102,31 @@ def _build(kind: str, classes: Mapping[str, Any], text: str) -> Any:
     if name.lower() not in classes:
         raise unknown(kind, name, classes)
     chosen = classes[name.lower()]
-    for key in parameters.keys() - chosen.__dataclass_fields__.keys():
-        raise unknown(f"parameter of {name}", key, chosen.__dataclass_fields__)
+    known = dict(inspect.signature(chosen).parameters)
+    linear = _LINEAR_CONSTRAINT if known.pop("constraints", None) else ()
+    for key in parameters.keys() - {*known, *linear}:
+        raise unknown(f"parameter of {name}", key, [*known, *linear])
+    if missing := [key for key, wanted in known.items() if wanted.default is wanted.empty and key not in parameters]:
+        raise InputError(f"{name} needs {' and '.join(missing)}; write {name}:{missing[0]}=...")
+    if rows := {key: parameters.pop(key) for key in linear if key in parameters}:
+        parameters["constraints"] = _linear_constraint(rows)
     return chosen(**parameters)
+
+
+def _linear_constraint(fields: dict[str, Any]) -> Any:
+    from scipy.optimize import LinearConstraint
+
+    advice = "A linear constraint needs a table A, with lb, ub or both for its rows, as in A=[[1,1,0]],ub=[50]."
+    if "A" not in fields or len(fields) == 1:
+        raise InputError(advice)
+    try:
+        return LinearConstraint(**fields)
+    except (TypeError, ValueError):
+        raise InputError(advice) from None
 
 
 def _actions(given: Any) -> Any:
     if not isinstance(given, str):
         return given
-    return (
-        Choices(_value(given)) if given.lstrip().startswith(("[", "{")) else _build("kind of actions", _RANGES, given)
-    )
+    listed = given.lstrip().startswith(("[", "{"))
+    return Choices(_value(given)) if listed else _build("kind of actions", _ACTIONS, given)
