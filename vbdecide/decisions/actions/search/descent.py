@@ -9,7 +9,7 @@ from vbdecide.decisions.actions.search.scale import Scale
 
 #: Steps of finite differences, in lengths. A coarse one averages over the kinks and jumps of single draws.
 FINE_STEP, COARSE_STEP = 1e-4, 0.1
-_CHECK_RADIUS, _CHECKS = 0.03, 4
+_CHECK_RADIUS, _CHECKS = 0.01, 4
 
 
 class Descent:
@@ -160,9 +160,9 @@ class Descent:
         changes = np.array([self._values(point) for point in points]) - values
         errors = np.abs(changes - (points - centre) @ gradients).max(axis=0)
         lower = values[0] + changes[:, 0] < self.cost - 1e-4 * worth - self.scale.noise * self.scale.risk
-        # Unit curvature alone gives an error of radius^2 / 2 for each direction; ten times that is allowed.
+        # Unit curvature alone gives an error of radius^2 / 2 for each direction; forty times that is allowed.
         return bool(
-            errors[0] <= 5 * _CHECK_RADIUS**2 * worth
+            errors[0] <= 20 * _CHECK_RADIUS**2 * worth
             and (errors[1:] <= 0.2 * np.abs(changes[:, 1:]).max(axis=0)).all()
             and not any(self.problem.allows(points[at]) for at in np.flatnonzero(lower))
         )

@@ -18,7 +18,7 @@ _AGREEMENT = 2e-3
 _MOST_STARTS, _MOST_OPTIMA, _MOST_RESTARTS = 12, 3, 4
 #: Differential evolution needs a number of evaluations that grows with the square of the dimension.
 _MOST_EVOLVED = 12
-_EVALUATIONS_FOR_DRAWS = 40_000
+_EVALUATIONS_FOR_DRAWS = 15_000
 
 
 class Search:
