@@ -203,7 +203,8 @@ class Integers(Interval):
         return [int(point) for point in super().grid(points)]
 
     def restrict(self, problem: Objective, free: Any) -> Any:
-        return min(self.grid([np.floor(free), np.ceil(free)]), key=problem.risk_of)
+        around = self.grid([np.floor(free), np.ceil(free)])
+        return around[0] if len(around) == 1 else min(around, key=problem.risk_of)
 
     def _least_for_estimate(self, problem: Objective) -> Array:
         below, above = (problem.losses(self.nearest(whole(problem.quantity))) for whole in (np.floor, np.ceil))

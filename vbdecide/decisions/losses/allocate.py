@@ -25,6 +25,10 @@ class TopK(Loss):
         if not isinstance(self.maximize, bool):
             raise InputError(f"maximize must be true or false, but got {self.maximize!r}.")
 
+    @property
+    def linear(self) -> bool:
+        return True
+
     def _costs(self, values: Array) -> Array:
         return -values if self.maximize else values
 
@@ -66,6 +70,10 @@ class Portfolio(Loss):
     def __post_init__(self) -> None:
         if check_finite("aversion", self.aversion) < 0:
             raise InputError(f"aversion cannot be negative, but got {self.aversion!r}.")
+
+    @property
+    def linear(self) -> bool:
+        return not self.aversion
 
     def _of_return(self, gain: Array) -> Array:
         return gain * (self.aversion / 2 * gain - 1)

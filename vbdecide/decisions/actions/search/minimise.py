@@ -18,7 +18,8 @@ _AGREEMENT = 2e-3
 _MOST_STARTS, _MOST_OPTIMA, _MOST_RESTARTS = 12, 3, 4
 #: Differential evolution needs a number of evaluations that grows with the square of the dimension.
 _MOST_EVOLVED = 12
-_EVALUATIONS_FOR_DRAWS = 15_000
+#: For EVPI: the actions tried on all draws at once, and the evaluations after which no further draw is solved.
+_KNOWN_ACTIONS, _EVALUATIONS_FOR_DRAWS = 100, 15_000
 
 
 class Search:
@@ -191,7 +192,9 @@ def informed_losses(problem: Objective, region: Polytope, best: Array, fewest: i
     The searches share one scale, and each starts from whichever of some known actions suits its draw.
     """
     scale = replace(Scale.at(problem, region, best), noise=0.0)
-    known = [best, *region.scatter(64, np.random.default_rng(0))]
+    rng = np.random.default_rng(0)
+    around = best + 2 * scale.lengths * rng.standard_normal((_KNOWN_ACTIONS, len(best)))
+    known = [best, *region.scatter(_KNOWN_ACTIONS, rng), *(region.nearest(point, scale.lengths) for point in around)]
     ceilings, nearest = least_among(problem, known, problem.quantity, problem.losses(best))
     least: list[float] = []
     evaluations = 0
