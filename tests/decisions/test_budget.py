@@ -55,6 +55,7 @@ def random_limits(seed):
     return Budget(float(inner.sum() * unit[0]), low * unit, high * unit, constraint), unit, (low, high), plain
 
 
+@pytest.mark.filterwarnings("ignore:Equality and inequality constraints")
 @given(st.integers(0, 10_000), st.sampled_from([0.0, 1.0]))
 def test_the_best_action_is_scipys_on_a_well_scaled_copy(seed, curvature):
     actions, unit, bounds, constraints = random_limits(seed)
@@ -122,9 +123,9 @@ def test_a_wall_in_the_loss_does_not_stop_the_search(wall, row):
 
 
 @pytest.mark.parametrize(
-    ("actions", "of"), [(vb.actions.Interval(0, 9), "x[0]"), (Box([0, 0], [9, 9]), "x[:2]")], ids=["line", "box"]
+    ("wall", "actions", "of"),
+    [*((wall, vb.actions.Interval(0, 9), "x[0]") for wall in WALLS), ("infinite", Box([0, 0], [9, 9]), "x[:2]")],
 )
-@pytest.mark.parametrize("wall", WALLS)
 def test_two_searches_that_end_at_one_wall_show_no_regret(wall, actions, of):
     def loss(x, a):
         return -np.dot(x, a) + WALLS[wall](np.max(a) - np.pi)

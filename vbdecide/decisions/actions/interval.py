@@ -20,6 +20,7 @@ from vbdecide.decisions.actions.base import (
 
 _VALLEYS = 4
 _MOST_BISECTIONS = 64
+_LOCAL_PRECISION = 1e-5
 #: Each rival is this much further from the best action than the one before.
 _STEP_RATIO = 1.8
 
@@ -65,14 +66,19 @@ class Interval(ActionSet):
 
     def minimise(self, problem: Objective, start: Any = None, *, local: bool = False) -> list[Any]:
         """The bottom of each of the deepest valleys of the cost on a grid, best first."""
-        convex = problem.estimates and not problem.constraints
-        hints = _quantiles(problem, 3 if convex else 65)
+        # The best action for one draw says how far rivals must reach, so its search is never cut short.
+        local = local and len(problem.weights) > 1
+        hints = _quantiles(problem, 3 if problem.convex else 9 if local else 65)
         centre, reach = float(np.median(hints)), float(np.ptp(hints)) or abs(float(hints[0])) or 1.0
-        points: list[Any] = [hints, [end for end in (self.low, self.high) if np.isfinite(end)]]
-        if start is not None:
-            points.append([start])
-        if not convex:
-            # The action need not be on the quantity's scale, so look far and wide as well.
+        points: list[Any] = [
+            hints,
+            [end for end in (self.low, self.high, start) if end is not None and np.isfinite(end)],
+        ]
+        # The action need not be on the quantity's scale, so look far and wide as well.
+        if local and not problem.convex:
+            steps = (abs(start) or reach) * 4.0 ** np.arange(-3, 2)
+            points += [start + steps, start - steps]
+        elif not problem.convex:
             powers = 2.0 ** np.arange(-6, 13)
             points += [centre + reach * powers, centre - reach * powers, powers, -powers, [0.0]]
             if not self.unbounded:
@@ -83,8 +89,8 @@ class Interval(ActionSet):
         require_allowed(costs)
         padded = np.array([np.inf, *costs, np.inf])
         valleys = np.flatnonzero((padded[1:-1] < padded[:-2]) & (padded[1:-1] <= padded[2:]))
-        valleys = valleys[np.argsort(padded[valleys + 1], kind="stable")[: 1 if convex else _VALLEYS]]
-        bottoms = [self._bisect(problem, grid, costs, int(at)) for at in valleys]
+        valleys = valleys[np.argsort(padded[valleys + 1], kind="stable")[: 1 if local or problem.convex else _VALLEYS]]
+        bottoms = [self._bisect(problem, grid, costs, int(at), local) for at in valleys]
         return [action for _, action in sorted(bottoms, key=lambda bottom: bottom[0])]
 
     def _widen(self, problem: Objective, grid: list[Any], costs: list[float], reach: float) -> None:
@@ -104,16 +110,21 @@ class Interval(ActionSet):
                 grid.insert(at, self.grid([grid[side] + 2 * sign * step])[0])
                 costs.insert(at, problem.cost(grid[side]))
 
-    def _bisect(self, problem: Objective, grid: list[Any], costs: list[float], at: int) -> tuple[float, Any]:
+    def _bisect(
+        self, problem: Objective, grid: list[Any], costs: list[float], at: int, local: bool
+    ) -> tuple[float, Any]:
         """Halve the gaps around a point. Unlike Brent's method this copes with jumps and barriers.
 
         It goes on until rounding hides the slope, so that two searches that end at one wall give one action.
+        A ``local`` search stops once the cost nearby differs by a small share of what it did at first.
         """
         left, best, right = ((costs[i], grid[i]) for i in (max(at - 1, 0), at, min(at + 1, len(grid) - 1)))
+        first_rise = min(left[0], right[0]) - best[0]
+        slight = _LOCAL_PRECISION * first_rise if local and np.isfinite(first_rise) else 0.0
         for _ in range(_MOST_BISECTIONS):
             middles = self.grid([(left[1] + best[1]) / 2, (best[1] + right[1]) / 2])
             trials = [action for action in middles if left[1] < action < right[1] and action != best[1]]
-            if not trials or max(left[0], right[0]) - best[0] <= 1e-15 * abs(best[0]):
+            if not trials or max(left[0], right[0]) - best[0] <= slight + 1e-15 * abs(best[0]):
                 break
             for action in trials:
                 if not left[1] < action < right[1]:
