@@ -115,6 +115,12 @@ def test_the_pac_bayes_kl_is_from_the_prior_alone():
     )
 
 
+def test_the_outputs_of_one_observation_count_once():
+    objective = ap.Generalised(lambda p: np.ones((50, 3)) * p["a"] ** 2)
+    gibbs = ap.GibbsPosterior(line(), objective)
+    assert gibbs.n_rows == 50 and gibbs.log_likelihood(np.ones((1, 2))) == -150
+
+
 def test_no_pac_bayes_bound_for_a_prior_scaled_to_the_data():
     objective = ap.Generalised(lambda p: np.tanh(DATA["y"] - p["beta"]) ** 2, 0.2, vectorized=True)
     own, default = (

@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import replace
+from typing import cast
 
 import numpy as np
 from scipy import special
@@ -9,9 +10,9 @@ from scipy import special
 from vbdecide.approximators.approximation import Approximation, DensityApproximation, model_and_density
 from vbdecide.approximators.variational.families import Family
 from vbdecide.approximators.variational.method import Variational
-from vbdecide.approximators.variational.refinement import continued
+from vbdecide.approximators.variational.refinement import continued, own_settings
 from vbdecide.core.compute_budget import ComputeBudget
-from vbdecide.core.errors import FitError
+from vbdecide.core.errors import FitError, InputError
 from vbdecide.core.estimate import Estimate
 from vbdecide.core.types import Array
 from vbdecide.distributions.densities import Density, Gaussian, Mixture
@@ -56,6 +57,16 @@ def clearly_best(first: Approximation, others: list[Approximation], rng: np.rand
     own = elbo_replicates(first, seed)
     gains = [np.nan_to_num(mean_of(elbo_replicates(other, seed) - own).low) for other in others]
     return others[int(np.argmax(gains))] if max(gains) > _TIE else first
+
+
+def family_or_none(fit: Approximation, named: Family | str | None) -> Family | None:
+    """The family that is ``named``, else the one that the fit was chosen from or that holds it, if there is one."""
+    if named is not None:
+        return cast(Family, Variational(named).family)
+    try:
+        return cast(Family, own_settings(fit, "Projection").family)
+    except InputError:
+        return None
 
 
 def _other_starts(model: BaseModel, family: Family, rng: np.random.Generator) -> list[Density]:

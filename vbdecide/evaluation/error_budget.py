@@ -13,11 +13,11 @@ from vbdecide.approximators.amortised.encoder import AMORTISED
 from vbdecide.approximators.approximation import Approximation
 from vbdecide.approximators.cavi.free_form import Product
 from vbdecide.approximators.cavi.method import CoordinateAscent
-from vbdecide.approximators.projection import clearly_best, elbo_replicates, mean_of, project
-from vbdecide.approximators.user_density import UserDensity
+from vbdecide.approximators.projection import clearly_best, elbo_replicates, family_or_none, mean_of, project
 from vbdecide.approximators.variational.families import Family, MeanField
 from vbdecide.approximators.variational.method import Variational
-from vbdecide.approximators.variational.refinement import own_settings, refine
+from vbdecide.approximators.variational.refinement import refine
+from vbdecide.core.align import in_label_order
 from vbdecide.core.compute_budget import ComputeBudget
 from vbdecide.core.draws import Draws, Source
 from vbdecide.core.errors import FitError, InputError, check_count
@@ -112,13 +112,11 @@ def _route(fit: Approximation, family: Family | str | None, rng: np.random.Gener
         starts = [project(fit, MeanField(), settings.tolerance, rng)[1]] if isinstance(fit.density, Product) else []
         best = clearly_best(fit, [replace(settings, start=start).run(fit.model, rng) for start in starts], rng)
         return _Route([(missed, best)], [best])
-    if family is None and isinstance(fit.density, UserDensity):
+    if (members := family_or_none(fit, family)) is None:
         if settings is None:
             return _Route([], [fit], "approximation")
         best = clearly_best(fit, [settings.run(fit.model, rng) for _ in range(_REPEATS)], rng)
         return _Route([(missed, best)], [best], proven=False)
-    members = (own_settings(fit, "error_budget") if family is None else Variational(family)).family
-    assert isinstance(members, Family)
     local, best = project(fit, members, _TOLERANCE, rng)
     repeats = [best, *(refine(best, rng=rng) for _ in range(_REPEATS - 1))]
     if settings is None or settings.maximises_elbo:
@@ -250,6 +248,21 @@ def _kl_of_refit(density: Gaussian, count: int) -> Estimate:
     return Estimate.exact(-0.5 * float(np.sum(special.digamma(freedom / 2) + np.log(2 / count))))
 
 
+def _as_two_draws(truth: Any, model: BaseModel | None, like: Draws) -> Draws:
+    """The true values as constant draws, with derived variables; a labelled Series is read by label."""
+    import pandas as pd
+
+    series = {name: value for name, value in truth.items() if isinstance(value, pd.Series)}
+    labels = {name: list(value.index) for name, value in series.items() if not isinstance(value.index, pd.RangeIndex)}
+    given = Draws(
+        {name: np.stack([np.asarray(value, dtype=float)] * 2) for name, value in truth.items()}, coords=labels
+    )
+    point = {name: in_label_order(given, name, like.coords.get(name)) for name in given}
+    if model is not None and set(model.parameter_names) <= set(point):
+        point = model.constrain(model.unconstrain(point)) | point
+    return like.replace(point, chains=1, log_weights=None, source=Source("truth"))
+
+
 def _statistical(
     decision: Decision, settled: Settled, model: BaseModel | None, truth: Any, held_out: Any, rng: np.random.Generator
 ) -> Estimate:
@@ -261,10 +274,7 @@ def _statistical(
                 f"held_out needs rows of shape {settled.truth.sample.values.shape[1:]}, like the quantity."
             )
     else:
-        point = {name: np.stack([np.asarray(value, dtype=float)] * 2) for name, value in truth.items()}
-        if model is not None and set(model.parameter_names) <= set(point):
-            point = model.constrain(model.unconstrain(point)) | point
-        known = settled.truth.draws.replace(point, chains=1, log_weights=None, source=Source("truth"))
+        known = _as_two_draws(truth, model, settled.truth.draws)
         if decision.predictive is None:
             problems = decision.problems(decision.quantity(known), known.weights)
             return Estimate.exact(

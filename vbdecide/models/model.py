@@ -235,7 +235,7 @@ class Model(BaseModel):
             values = self._layout.constrain(z)
             density = self._logp(z, values)
             if self.grad is None:
-                return density, numerical_gradient(lambda rows: np.fmax(self.logp(rows), -np.inf), z, density)
+                return density, numerical_gradient(self.logp, z, density)
             if not self._grad_checked and np.isfinite(density).any():
                 self._check_grad(self.grad, z[np.argmax(np.isfinite(density))])
                 self._grad_checked = True

@@ -8,11 +8,10 @@ import numpy as np
 
 from vbdecide.approximators.amortised.encoder import AMORTISED, AmortisationGap, Collapse, kl_from_prior
 from vbdecide.approximators.approximation import Approximation, announced, model_and_density
-from vbdecide.approximators.projection import elbo_replicates, project
+from vbdecide.approximators.projection import elbo_replicates, family_or_none, project
 from vbdecide.approximators.user_defined import UserFit, UserMethod
 from vbdecide.approximators.variational.families import Family
 from vbdecide.approximators.variational.method import Variational
-from vbdecide.approximators.variational.refinement import family_of
 from vbdecide.core.errors import InputError, check_positive
 from vbdecide.core.runtime import progress
 from vbdecide.core.types import Seed
@@ -121,17 +120,12 @@ class Amortised:
     def _family(self, fit: Approximation) -> Family:
         if fit.density is None:
             raise InputError("The encoder's fit has no usable density; give it log_density(values).")
-        if self.family is not None:
-            family = Variational(self.family).family
-            assert isinstance(family, Family)
-            return family
-        try:
-            return family_of(fit.density)
-        except InputError:
+        if (family := family_or_none(fit, self.family)) is None:
             raise InputError(
                 "The encoder's fit is not Gaussian on the unconstrained scale, so its family is unknown; "
                 "name one to hold it to, such as family='student_t'."
-            ) from None
+            )
+        return family
 
     def _with_best(self, data: Any, rng: np.random.Generator) -> Iterator[tuple[Approximation, Approximation]]:
         rows = [row for _, row in data.iterrows()] if hasattr(data, "iterrows") else list(data)

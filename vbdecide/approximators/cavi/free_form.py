@@ -11,7 +11,7 @@ import numpy as np
 from scipy import special
 
 from vbdecide.approximators.approximation import Convergence
-from vbdecide.approximators.variational.sample_average import posterior_basis
+from vbdecide.approximators.variational.sample_average import preconditioner
 from vbdecide.core.compute_budget import ComputeBudget
 from vbdecide.core.errors import FitError
 from vbdecide.core.runtime import progress
@@ -144,7 +144,7 @@ def free_form_ascent(
     """
     peaks = find_modes(model, None, rng, ComputeBudget()).peaks
     modes = [peak.gaussian for peak in peaks] if len(peaks) > 1 else []
-    updates = _Updates(model, modes, dense(posterior_basis(model, start, None, rng)))
+    updates = _Updates(model, modes, dense(preconditioner(model, start, rng)))
     posterior_sd = widths(updates.basis)
     held_out = np.vstack([_levels(_REPLICATE_DRAWS, model.dim, rng) for _ in range(_REPLICATES)])
 

@@ -17,7 +17,7 @@ from vbdecide.approximators.cavi.free_form import Product
 from vbdecide.approximators.fit import as_method
 from vbdecide.approximators.user_defined import UserMethod
 from vbdecide.approximators.variational.refinement import own_settings
-from vbdecide.approximators.variational.sample_average import optimise, posterior_basis
+from vbdecide.approximators.variational.sample_average import optimise, preconditioner
 from vbdecide.core.errors import InputError, check_count
 from vbdecide.core.runtime import progress
 from vbdecide.core.types import Array, Seed
@@ -29,7 +29,7 @@ from vbdecide.models.base import BaseModel
 _TOLERANCE = 0.05
 _PRIOR_LED = 0.7
 # Refits whose spread is under this share of the fit's width in every coordinate have ignored the rows.
-_UNMOVED = 0.1
+_UNMOVED = 0.25
 _MOMENT_DRAWS = 1024
 
 # Fits a resampled model, and gives the fit's centre and whether it converged.
@@ -52,7 +52,7 @@ def _continuing(approximation: Approximation, rng: np.random.Generator) -> Refit
         # Free-form refits are slow, and their centres move as those of mean-field Gaussians do.
         approximation = replace(approximation, density=(density := density.as_gaussian()))
     settings = replace(own_settings(approximation, "Bootstrap calibration"), tolerance=_TOLERANCE)
-    basis = posterior_basis(model, density, None, rng)
+    basis = preconditioner(model, density, rng)
 
     def refit(resampled: BaseModel) -> tuple[Array, bool]:
         found, record = optimise(settings.problem(resampled), density, basis, rng)
@@ -88,7 +88,7 @@ def _calibrated(approximation: Approximation, replicates: int | None, rng: np.ra
     centre, width = _centre_and_width(approximation, model, rng)
     factor = (np.array(centres) - np.mean(centres, axis=0)).T / np.sqrt(count - 1)
     variances = np.sum(factor**2, axis=1)
-    if np.all(variances < (_UNMOVED * width) ** 2):
+    if isinstance(settings, UserMethod) and np.all(variances < (_UNMOVED * width) ** 2):
         raise InputError(
             "Resampling the rows does not move the fit; a method must fit the model that it is given, and the "
             "data must inform the parameters."

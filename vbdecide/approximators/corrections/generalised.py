@@ -47,7 +47,9 @@ class GibbsPosterior(DerivedModel):
             losses = np.array([loss({name: v[i] for name, v in values.items()}) for i in range(len(z))], dtype=float)
         if losses.shape[:1] != (len(z),):
             raise InputError(f"The loss gave shape {losses.shape} for {len(z)} draws; keep the leading axis of draws.")
-        return losses.reshape(len(z), -1)
+        # Several values for one observation are not independent, so they count as one loss.
+        count = next((size for size in losses.shape[1:] if size > 1), 1)
+        return losses.reshape(len(z), count, -1).sum(axis=2)
 
     def log_prior(self, z: Array) -> Array:
         return self.prior.logp(z)
@@ -91,7 +93,8 @@ class Generalised(Objective):
     Parameters
     ----------
     loss
-        Takes a dict of constrained values and gives the loss of each observation, or their sum.
+        Takes a dict of constrained values and gives the loss of each observation, or their sum. The observations
+        lie on the first axis, and any further axes are summed.
     learning_rate
         With the negative log likelihood as the loss, 1 gives the usual posterior.
     vectorized

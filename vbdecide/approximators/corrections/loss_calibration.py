@@ -132,11 +132,8 @@ class LossCalibrated(Method):
         return False
 
     def run(self, model: BaseModel, rng: np.random.Generator) -> DensityApproximation:
-        plain, decision = self.base.run(model, rng), self.decision
+        plain, decision = self.base.run(model, rng), self.decision.for_model(model)
         assert isinstance(plain.settings, Variational)
-        if decision.predictive is not None and not callable(decision.predictive):
-            rows = None if decision.predictive is True else decision.predictive
-            decision = replace(decision, predictive=model.predictive(rows))
         width = model.dim + _Outcomes.of(decision, plain.sample(2, rng), rng).quantity.size // 2
         draws = plain.sample(min(_LEAST_DRAWS, _MOST_CELLS // width), rng, stratified=True)
         scores = _Outcomes.of(decision, draws, rng).scores(draws.weights)

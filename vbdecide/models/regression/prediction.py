@@ -40,7 +40,7 @@ class Predictor:
         values = self._linear_predictor(draws)
         scales = self._scales(draws, len(values))
         # The noise is drawn in one call, so that a stratified generator can spread it over each draw's outcomes.
-        noise = uniforms(*values.shape, np.random.default_rng(rng))
+        noise = uniforms(len(values), len(self.rows), np.random.default_rng(rng))
         with np.errstate(all="ignore"):
             for part in batches(len(values), max(1, CACHE_CELLS // len(self.rows))):
                 own = [scale[part] for scale in scales]
