@@ -18,7 +18,10 @@ def from_mixture(fit: Any) -> Approximation:
         raise InputError("The BayesianGaussianMixture has not been fitted; call its fit method first.")
     message = "converged" if fit.converged_ else "scikit-learn reached max_iter"
     return DrawnApproximation(
-        method="cavi", draw=partial(_draw, deepcopy(fit)), convergence=Convergence(bool(fit.converged_), message)
+        method="cavi",
+        tool="sklearn",
+        draw=partial(_draw, deepcopy(fit)),
+        convergence=Convergence(bool(fit.converged_), message),
     )
 
 

@@ -10,8 +10,20 @@ import numpy as np
 from vbdecide.core.errors import InputError
 from vbdecide.core.runtime import require
 from vbdecide.core.types import Array, Values
-from vbdecide.interop.adapters.base import ForeignModel, unflatten
-from vbdecide.interop.adapters.jax import Batched, double_precision
+from vbdecide.interop.adapters.base import ProgramModel, Shapes, common_rows, flatten, unflatten
+from vbdecide.interop.adapters.jax.model import Rowwise
+from vbdecide.interop.adapters.numpyro.predictive import NumPyroSimulator
+from vbdecide.interop.adapters.numpyro.program import (
+    Program,
+    Site,
+    abstract_sites,
+    feasible_value,
+    is_latent,
+    layers,
+    on_full_data,
+    run,
+)
+from vbdecide.interop.adapters.predictive import Simulator
 
 
 def from_numpyro(
@@ -34,93 +46,142 @@ def from_numpyro(
     return NumPyroModel(partial(model, *args, **kwargs), {}, derived)
 
 
-def on_full_data(program: Callable[..., Any]) -> Callable[..., Any]:
-    """A model or guide whose plates take every row."""
-    numpyro, jnp = require("numpyro", "numpyro"), require("jax.numpy", "numpyro")
-
-    def every_row(site: dict[str, Any]) -> Any:
-        if site["type"] != "plate":
-            return None
-        site["args"] = (site["args"][0], None)
-        return jnp.arange(site["args"][0])
-
-    return numpyro.handlers.substitute(program, substitute_fn=every_row)
-
-
-class NumPyroModel(ForeignModel):
-    """A NumPyro program that takes no arguments, with its ``param`` sites fixed at ``fitted``.
+class NumPyroModel(ProgramModel):
+    """A NumPyro model with its arguments, and with its ``param`` sites fixed at ``fitted``.
 
     Attributes
     ----------
-    latent_shapes
-        The unconstrained shape of each latent site, in the order of the flat vector.
+    free
+        The positions in the flat :attr:`layout` that are coordinates. ``obs_mask`` adds a latent entry for every
+        observation, but those that were observed have no density and no effect, so they are left out.
     """
 
-    def __init__(self, program: Callable[[], Any], fitted: Mapping[str, Any], derived: Collection[str] | None) -> None:
-        numpyro, jax = require("numpyro", "numpyro"), require("jax", "numpyro")
-        handlers, util = numpyro.handlers, numpyro.infer.util
-        model = handlers.substitute(on_full_data(program), dict(fitted))
-        with double_precision():
-            start = handlers.substitute(handlers.seed(model, 0), substitute_fn=_feasible_value)
-            sites = handlers.trace(start).get_trace()
-            latent = {name: site for name, site in sites.items() if _is_latent(site)}
-            self.latent_shapes = shapes = {
-                name: tuple(numpyro.distributions.biject_to(site["fn"].support).inverse_shape(np.shape(site["value"])))
-                for name, site in latent.items()
-            }
-        if free := [name for name, site in sites.items() if site["type"] == "param" and name not in fitted]:
-            raise InputError(f"The model has the param site {free[0]!r}; give it a prior or substitute its value.")
+    tool = "numpyro"
+
+    def __init__(self, call: "partial[Any]", fitted: Mapping[str, Any], derived: Collection[str] | None) -> None:
+        handlers, jax = require("numpyro.handlers", "numpyro"), require("jax", "numpyro")
+        self._call, self._fitted = call, dict(fitted)
+        program = handlers.substitute(on_full_data(call), self._fitted)
+        self._sites = sites = abstract_sites(program)
+        if unfitted := [name for name, site in sites.items() if site["type"] == "param" and name not in fitted]:
+            raise InputError(f"The model has the param site {unfitted[0]!r}; give it a prior or substitute its value.")
+        latent = {name: site for name, site in sites.items() if is_latent(site)}
+        if discrete := [name for name, site in latent.items() if site["is_discrete"]]:
+            raise InputError(
+                f"Site {discrete[0]!r} is discrete and not observed; pass its data, or sum it out of the model."
+            )
         others = {name: site for name, site in sites.items() if site["type"] == "deterministic"}
-        super().__init__(
-            sum(map(math.prod, shapes.values())),
-            latent,
-            {name: np.shape(site["value"]) for name, site in (latent | others).items()},
-            derived,
-        )
-        kept = list(self.shapes)
-
-        def seeded() -> Any:
-            return handlers.seed(model, 0)()
-
-        def logp(z: Any) -> Any:
-            return -util.potential_energy(seeded, (), {}, unflatten(z, shapes))
-
-        def constrain(z: Any) -> Any:
-            values = util.constrain_fn(seeded, (), {}, unflatten(z, shapes), return_deterministic=True)
-            return [values[name] for name in kept]
-
-        def unconstrain(values: Any) -> Any:
-            from jax import numpy as jnp
-
-            parts = util.unconstrain_fn(seeded, (), {}, values)
-            return jnp.concatenate([parts[name].ravel() for name in shapes])
-
-        self._logp, self._logp_and_grad = Batched(logp), Batched(jax.value_and_grad(logp))
-        self._constrain, self._unconstrain = Batched(constrain), Batched(unconstrain)
+        observed = {name: site for name, site in sites.items() if site["is_observed"] and not site["is_factor"]}
+        self.layout = {name: site["unconstrained_shape"] for name, site in latent.items()}
+        self.free = _free_positions(program, self.layout, observed)
+        shapes = {name: site["shape"] for name, site in (latent | others).items()}
+        super().__init__(len(self.free), latent, shapes, derived)
+        self.has_prior = not any(site.get("is_factor") for site in sites.values())
+        if self.has_prior and not any(site["in_scan"] for site in observed.values()):
+            self.n_rows = common_rows(site["density_shape"] for site in observed.values())
+        ranks = {name: len(site["density_shape"]) for name, site in observed.items()}
+        flat = _FlatProgram(program, self.layout, self.free, list(self.shapes), ranks)
+        self._logp, self._logp_and_grad = Rowwise(flat.logp), Rowwise(flat.logp, jax.value_and_grad)
+        self._prior = Rowwise(flat.log_prior, jax.value_and_grad)
+        self._weighted = Rowwise(flat.weighted_logp, jax.value_and_grad)
+        self._constrain, self._unconstrain = Rowwise(flat.constrain), Rowwise(flat.unconstrain)
+        self._complete = Rowwise(flat.complete)
 
     def logp(self, z: Array) -> Array:
-        return np.fmax(self._logp(z), -np.inf)
+        return self._logp(z)
 
     def logp_and_grad(self, z: Array) -> tuple[Array, Array]:
-        density, grad = self._logp_and_grad(z)
-        return np.fmax(density, -np.inf), grad
+        return self._logp_and_grad(z)
+
+    def prior_and_grad(self, z: Array) -> tuple[Array, Array]:
+        return self._prior(z)
+
+    def weighted_logp_and_grad(self, z: Array, weights: Array) -> tuple[Array, Array]:
+        return self._weighted(z, weights)
 
     def constrain(self, z: Array) -> dict[str, Array]:
         return dict(zip(self.shapes, self._constrain(z), strict=True))
 
     def unconstrain(self, values: Values) -> Array:
-        return self._unconstrain(self.parameter_values(values))
+        return flatten(self._unconstrain(self.parameter_values(values)), self.layout)[:, self.free]
+
+    def predictive(self, new_rows: Any = None) -> Simulator:
+        return NumPyroSimulator(self, self._call, self._fitted, self._sites, new_rows)
+
+    def complete(self, values: Values) -> dict[str, Array]:
+        """Constrained parameters with the derived variables that follow from them."""
+        return dict(zip(self.shapes, self._complete(self.parameter_values(values)), strict=True))
 
 
-def _is_latent(site: Mapping[str, Any]) -> bool:
-    return site["type"] == "sample" and not site["is_observed"]
+class _FlatProgram:
+    """What the model computes for one draw. ``ranks`` counts the axes of each observed site's log likelihood."""
+
+    def __init__(self, program: Program, layout: Shapes, free: Array, kept: list[str], ranks: dict[str, int]) -> None:
+        self.program, self.layout, self.free, self.kept, self.ranks = program, layout, free, kept, ranks
+
+    def _sites(self, z: Any) -> dict[str, Any]:
+        from jax import numpy as jnp
+
+        size = sum(map(math.prod, self.layout.values()))
+        return unflatten(z if len(self.free) == size else jnp.zeros(size).at[self.free].set(z), self.layout)
+
+    def _seeded(self, edit: Callable[[Site], None] | None = None) -> Program:
+        """The program, with ``edit`` applied to each observed site."""
+        from numpyro import handlers
+
+        def visit(site: Site) -> None:
+            if edit and site["type"] == "sample" and site["name"] in self.ranks:
+                edit(site)
+
+        return lambda: handlers.substitute(handlers.seed(self.program, 0), substitute_fn=visit)()
+
+    def logp(self, z: Any, edit: Callable[[Site], None] | None = None) -> Any:
+        from numpyro.infer.util import potential_energy
+
+        return -potential_energy(self._seeded(edit), (), {}, self._sites(z))
+
+    def log_prior(self, z: Any) -> Any:
+        return self.logp(z, lambda site: site.update(fn=site["fn"].mask(False)))
+
+    def weighted_logp(self, z: Any, weights: Any) -> Any:
+        def weigh(site: Site) -> None:
+            by_row = weights.reshape(-1, *[1] * (self.ranks[site["name"]] - 1))
+            site["fn"] = site["fn"].mask(by_row > 0)
+            site["scale"] = by_row if site["scale"] is None else by_row * site["scale"]
+
+        return self.logp(z, weigh)
+
+    def constrain(self, z: Any) -> list[Any]:
+        from numpyro.infer.util import constrain_fn
+
+        values = constrain_fn(self._seeded(), (), {}, self._sites(z), return_deterministic=True)
+        return [values[name] for name in self.kept]
+
+    def unconstrain(self, values: Mapping[str, Any]) -> Any:
+        from numpyro.infer.util import unconstrain_fn
+
+        return unconstrain_fn(self._seeded(), (), {}, values)
+
+    def complete(self, values: Mapping[str, Any]) -> list[Any]:
+        sites = run(self.program, values)
+        return [sites[name]["value"] for name in self.kept]
 
 
-def _feasible_value(site: dict[str, Any]) -> Any:
-    if not _is_latent(site):
-        return None
-    if site["fn"].support.is_discrete:
-        raise InputError(
-            f"Site {site['name']!r} is discrete and not observed; pass its data, or sum it out of the model."
-        )
-    return require("numpyro.infer", "numpyro").init_to_feasible(site)
+def _free_positions(program: Program, layout: Shapes, observed: Collection[str]) -> Array:
+    """The positions in the flat layout of all but the entries that ``obs_mask`` says were observed."""
+    imputed = [name for name in layout if name.removesuffix("_unobserved") + "_observed" in observed]
+    free = {name: np.ones((1, *shape), bool) for name, shape in layout.items()}
+
+    def masks(_: Any) -> dict[str, Any]:
+        from jax import numpy as jnp
+
+        sites, found = run(program, {}, feasible_value), {}
+        for name in imputed:
+            found[name] = jnp.ones(sites[name]["fn"].batch_shape, bool)
+            for layer in layers(sites[name]["fn"]):
+                found[name] &= getattr(layer, "_mask", True)
+        return found
+
+    for name, mask in (Rowwise(masks)(np.zeros((1, 1))) if imputed else {}).items():
+        free[name] &= mask.reshape(mask.shape + (1,) * (free[name].ndim - mask.ndim)) > 0
+    return np.flatnonzero(flatten(free, layout)) if layout else np.empty(0, int)

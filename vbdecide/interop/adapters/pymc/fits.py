@@ -1,6 +1,5 @@
 """PyMC's variational approximations."""
 
-from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -9,32 +8,10 @@ from scipy import linalg
 from vbdecide.approximators.approximation import Approximation, DensityApproximation
 from vbdecide.core.errors import InputError
 from vbdecide.core.types import Array
-from vbdecide.interop.adapters.base import DrawnApproximation, is_a
+from vbdecide.interop.adapters.base import DrawnApproximation, check_recorded_elbo, is_a
+from vbdecide.interop.adapters.pymc import graphs
 from vbdecide.interop.adapters.pymc.model import PyMCModel
 from vbdecide.interop.adapters.scipy import gaussian
-
-
-def from_pymc(obj: Any, *, derived: Collection[str] | None = None) -> Any:
-    """A PyMC model as a model, or what ``pm.fit`` gives as an approximation that knows its model.
-
-    Parameters
-    ----------
-    obj
-        A ``pm.Model``, or a mean-field, full-rank or particle approximation.
-    derived
-        The deterministics to compute; by default the smallest, up to 2,000 elements in all.
-
-    Returns
-    -------
-    BaseModel or Approximation
-        Whichever ``obj`` is.
-    """
-    if is_a(obj, "pymc", "Model"):
-        return PyMCModel(obj, derived)
-    fit = obj.approx if is_a(obj, "pymc", "Inference") else obj
-    if not is_a(fit, "pymc", "Approximation"):
-        raise InputError(f"A {type(obj).__name__} is not a PyMC model or approximation; pass what pm.fit gives.")
-    return approximation(fit, PyMCModel(fit.model, derived))
 
 
 def approximation(fit: Any, model: PyMCModel) -> Approximation:
@@ -43,16 +20,33 @@ def approximation(fit: Any, model: PyMCModel) -> Approximation:
     if len(fit.groups) == 1 and is_a(fit.groups[0], "pymc", "EmpiricalGroup"):
         particles = np.asarray(fit.groups[0].histogram.get_value(), float)[:, order]
         return DrawnApproximation(
-            method="particles", model=model, draw=lambda n, rng, _: model.to_draws(rng.choice(particles, n))
+            method="particles",
+            tool=model.tool,
+            model=model,
+            draw=lambda n, rng, _: model.to_draws(rng.choice(particles, n)),
         )
     if not all(is_a(group, "pymc", "MeanFieldGroup", "FullRankGroup") for group in fit.groups):
         raise InputError("This PyMC approximation is not normal; pass its draws, approx.sample(4000), and model=.")
-    mean = np.concatenate([group.mean.eval() for group in fit.groups], dtype=float)[order]
+    mean = np.concatenate(_values([group.mean for group in fit.groups]), dtype=float)[order]
+    mean[model.angles] = np.angle(np.exp(1j * mean[model.angles]))
     if all(is_a(group, "pymc", "MeanFieldGroup") for group in fit.groups):
-        sd = np.concatenate([group.std.eval() for group in fit.groups], dtype=float)[order]
-        return DensityApproximation(method="meanfield", model=model, density=gaussian(mean, sd**2))
-    cov = linalg.block_diag(*(group.cov.eval() for group in fit.groups))[np.ix_(order, order)]
-    return DensityApproximation(method="fullrank", model=model, density=gaussian(mean, cov))
+        method, cov = "meanfield", np.concatenate(_values([group.std for group in fit.groups]), dtype=float)[order] ** 2
+    else:
+        method, cov = "fullrank", linalg.block_diag(*_values([group.cov for group in fit.groups]))[np.ix_(order, order)]
+    result = DensityApproximation(method=method, tool=model.tool, model=model, density=gaussian(mean, cov))
+    if model.can_change:
+        remedy = (
+            "restore its data with pm.set_data and give new rows as Decision(predictive=...), "
+            "or pass approx.sample(4000) with reference draws"
+        )
+        # With minibatches PyMC records the loss of one batch, not of all the data.
+        losses = np.asarray(getattr(fit, "hist", ()), float) * _values([fit.symbolic_normalizing_constant])[0]
+        check_recorded_elbo(result, -losses, remedy)
+    return result
+
+
+def _values(outputs: list[Any]) -> list[Array]:
+    return graphs.interpreted([], graphs.frozen(outputs, {}))()
 
 
 def _order(groups: Any, model: PyMCModel) -> Array:
@@ -62,6 +56,6 @@ def _order(groups: Any, model: PyMCModel) -> Array:
         for name, at, *_ in group.ordering.values():
             positions[name] = offset + np.arange(at.start, at.stop)
         offset += group.ddim
-    if positions.keys() != model.value_shapes.keys() or offset != model.dim:
+    if positions.keys() != model.layout.keys() or offset != model.dim:
         raise InputError("The PyMC model has changed since it was fitted; restore its data and variables, or refit.")
-    return np.concatenate([positions[name] for name in model.value_shapes])
+    return np.concatenate([positions[name] for name in model.layout])

@@ -46,9 +46,12 @@ def from_statsmodels(model: Any, prior: Any) -> Model:
     def rows(values: Values) -> Array:
         return np.column_stack([values[name] for name in names])
 
-    def log_density(values: Values) -> Array:
+    def log_prior(values: Values) -> Array:
         x = rows(values)
-        return np.array([loglike(row) for row in x]) + sum(p.logpdf(x[:, at]).sum(axis=1) for p, at in groups.items())
+        return np.sum([p.logpdf(x[:, at]).sum(axis=1) for p, at in groups.items()], axis=0)
+
+    def log_density(values: Values) -> Array:
+        return np.array([loglike(row) for row in rows(values)]) + log_prior(values)
 
     def grad(values: Values) -> Values:
         x = rows(values)
@@ -61,7 +64,38 @@ def from_statsmodels(model: Any, prior: Any) -> Model:
 
     spread = {p: p.ppf(0.75) - p.ppf(0.25) for p in groups}
     params = {name: _support(name, priors[name], name in positives) for name in names}
-    return Model(log_density, params, grad=grad if score else None, vectorized=True)
+    inside = {name: value for name, value in zip(names, _start(model), strict=False) if priors[name].pdf(value) > 0}
+    return _Posterior(log_prior, log_density, params, grad=grad if score else None, vectorized=True, init=inside)
+
+
+class _Posterior(Model):
+    """A model whose prior, a function of the constrained values, is known apart from its likelihood."""
+
+    def __init__(self, prior: Callable[[Values], Array], *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self._prior = prior
+
+    def log_prior(self, z: Array) -> Array:
+        return self._prior(self.parameters(z)) + self.log_jacobian(z)
+
+
+def _start(model: Any) -> list[float]:
+    """Coefficients at which to start, where zeros would give an impossible mean, as under the inverse link."""
+    if not is_a(model, "statsmodels", "GLM") or _means(model, np.zeros(model.exog.shape[1])) is not None:
+        return []
+    return list(copy(model).fit().params)
+
+
+def _means(model: Any, coefficients: Array) -> Array | None:
+    """A GLM's mean responses, or None if its family cannot have them. statsmodels would clip them and carry on."""
+    with np.errstate(all="ignore"):
+        means = model.predict(coefficients)
+    if is_a(model.family, "statsmodels", "Gaussian"):
+        return means if np.isfinite(means).all() else None
+    # A logit or probit link can round to either end.
+    if is_a(model.family, "statsmodels", "Binomial"):
+        return means if ((means >= 0) & (means <= 1)).all() else None
+    return means if ((means > 0) & (means < np.inf)).all() else None
 
 
 def _likelihood(model: Any) -> tuple[list[str], list[str], Function, Function | None]:
@@ -93,7 +127,8 @@ def _likelihood(model: Any) -> tuple[list[str], list[str], Function, Function | 
 
 
 def _regression(model: Any) -> tuple[list[str], list[str], Function, Function]:
-    y, x = np.ravel(model.wendog), model.wexog
+    counted = model.weights > 0 if np.ndim(getattr(model, "weights", None)) else slice(None)
+    y, x = np.ravel(model.wendog)[counted], model.wexog[counted]
 
     def loglike(p: Array) -> float:
         return -0.5 * np.sum(((y - x @ p[:-1]) / p[-1]) ** 2) - len(y) * np.log(p[-1] * np.sqrt(2 * np.pi))
@@ -106,14 +141,23 @@ def _regression(model: Any) -> tuple[list[str], list[str], Function, Function]:
 
 
 def _glm(model: Any, names: list[str]) -> tuple[list[str], list[str], Function, Function | None]:
-    if is_a(model.family, "statsmodels", "Binomial", "Poisson", "NegativeBinomial"):
-        return names, [], lambda p: model.loglike(p, scale=1.0), lambda p: model.score(p, scale=1.0)
+    has_scale = not is_a(model.family, "statsmodels", "Binomial", "Poisson", "NegativeBinomial")
+    # A row of weight 0 has infinite variance, and so a log density of minus infinity where there is a scale.
+    counted = model.var_weights > 0 if has_scale else slice(None)
+    y, weights, repeats = model.endog[counted], model.var_weights[counted], model.freq_weights[counted]
+
+    def at_scale(coefficients: Array, scale: float = 1.0) -> float:
+        means = _means(model, coefficients)
+        return -np.inf if means is None else model.family.loglike(y, means[counted], weights, repeats, scale)
+
+    if not has_scale:
+        return names, [], at_scale, lambda p: model.score(p, scale=1.0)
 
     def loglike(p: Array) -> float:
-        return model.loglike(p[:-1], scale=p[-1])
+        return at_scale(p[:-1], p[-1])
 
     def score(p: Array) -> Array:
-        above, below = (model.loglike(p[:-1], scale=p[-1] * factor) for factor in (1 + 1e-6, 1 - 1e-6))
+        above, below = (at_scale(p[:-1], p[-1] * factor) for factor in (1 + 1e-6, 1 - 1e-6))
         return np.append(model.score(p[:-1], scale=p[-1]), (above - below) / (2e-6 * p[-1]))
 
     return [*names, "scale"], ["scale"], loglike, score

@@ -83,13 +83,22 @@ class MixedGLM(BuiltinModel):
     def unconstrain(self, values: Values) -> Array:
         return self.standardised(super().unconstrain(values))
 
+    def log_prior(self, z: Array) -> Array:
+        standard, log_shrinkage = self._in_prior_sds(z.T, self._log_scales(z.T))
+        return -0.5 * inner(standard, standard) + log_shrinkage.sum(axis=0)
+
+    def _in_prior_sds(self, points: Array, log_scales: Array) -> tuple[Array, Array]:
+        """Each parameter over its prior sd, and the log of each random effect's scale over its prior sd."""
+        log_shrinkage = log_scales - points[self._log_sd_at]
+        shared = points[: self._effects.start] / column(self._prior_sd, points)
+        return np.concatenate([shared, points[self._effects] * np.exp(log_shrinkage)]), log_shrinkage
+
     def _evaluate(self, points: Array, grad: Array | None) -> Any:
         effects, shared = self._effects, slice(self._effects.start)
         log_scales = self._log_scales(points)
-        log_shrinkage = log_scales - points[self._log_sd_at]
+        standard, log_shrinkage = self._in_prior_sds(points, log_scales)
         scales, shrinkage, prior_sd = np.exp(log_scales), np.exp(log_shrinkage), column(self._prior_sd, points)
         x = np.concatenate([points[shared], points[effects] * scales])
-        standard = np.concatenate([points[shared] / prior_sd, points[effects] * shrinkage])
         likelihood, slope, _ = self._family.terms(self._design @ x, self._rows, (), grad is not None)
         if grad is not None:
             from_data = self._transposed @ slope
@@ -127,6 +136,7 @@ def from_mixed_results(results: Any) -> Approximation:
     # fit_map's covariance comes from the optimiser's updates, which leave it not quite symmetric.
     return DensityApproximation(
         method="meanfield" if cov.ndim == 1 else "laplace",
+        tool="statsmodels",
         model=model,
         density=_StandardisedDensity(gaussian(np.asarray(results.params), (cov + cov.T) / 2), model),
         convergence=None if outcome is None else Convergence(bool(outcome.success), str(outcome.message)),

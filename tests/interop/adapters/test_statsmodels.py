@@ -110,3 +110,51 @@ def test_large_mixed_designs_and_batches_give_the_same_density(data, monkeypatch
     monkeypatch.setattr("vbdecide.interop.adapters.statsmodels.mixed._MOST_DENSE_ENTRIES", 0)
     check_model(model := as_model(theirs), z)
     np.testing.assert_allclose(model.logp_and_grad(z)[1][-3:], dense.logp_and_grad(z[-3:])[1])
+
+
+def test_multinomial_results_keep_each_standard_error(data):
+    result = sm.MNLogit(data.h, sm.add_constant(30 * data.x)).fit(disp=0)
+    draws = as_approximation(result).sample(4096, 0, stratified=True)
+    np.testing.assert_allclose([draws[name].std(axis=0) for name in ("const", "x")], result.bse, rtol=0.01)
+
+
+def test_mixed_linear_results_give_the_variance_itself():
+    rng, g = np.random.default_rng(0), np.arange(600) % 60
+    frame = pd.DataFrame({"y": 10 * rng.normal(size=60)[g] + 5 * rng.normal(size=600), "g": g})
+    result = smf.mixedlm("y ~ 1", frame, groups="g").fit()
+    variance = as_approximation(result).sample(4096, 0, stratified=True)["g Var"]
+    assert variance.mean() == pytest.approx(result.cov_re.iloc[0, 0], rel=0.01)
+    # A variance estimated from 60 well-measured groups has this relative error.
+    assert variance.std() / variance.mean() == pytest.approx(np.sqrt(2 / 59), rel=0.15)
+
+
+@pytest.mark.filterwarnings("ignore:The InversePower link")
+def test_an_inverse_link_has_no_density_where_a_mean_is_negative(data):
+    theirs = smf.glm("r ~ x", data, family=sm.families.Gamma())
+    model = from_statsmodels(theirs, 10)
+    assert model.logp(np.array([[-1.0, 0, 0]]))[0] == -np.inf
+    check_model(model, model.initial_point() + 0.1 * points(model))
+    draws = vb.fit(model, "laplace", rng=0).sample(1024, 0, stratified=True)
+    assert draws["x"].mean() == pytest.approx(theirs.fit().params["x"], abs=0.01)
+
+
+@pytest.mark.parametrize("kind", ["wls", "glm"])
+def test_rows_of_no_weight_are_left_out(kind, data):
+    weights = 1.0 * (data.g > 1)
+    if kind == "wls":
+        weighted, dropped = smf.wls("r ~ x", data, weights=weights), smf.ols("r ~ x", data[data.g > 1])
+    else:
+        weighted, dropped = smf.glm("r ~ x", data, var_weights=weights), smf.glm("r ~ x", data[data.g > 1])
+    z = points(model := from_statsmodels(weighted, 3))
+    np.testing.assert_allclose(model.logp(z), from_statsmodels(dropped, 3).logp(z))
+    check_model(model, z)
+
+
+def test_the_prior_is_known_apart_from_the_likelihood(data):
+    theirs = smf.logit("y ~ x", data)
+    z = points(model := from_statsmodels(theirs, 2))
+    np.testing.assert_allclose(model.prior_model().logp(z), stats.norm(0, 2).logpdf(z).sum(axis=1))
+    theirs = mixed(sm.PoissonBayesMixedGLM, data)
+    z = points(model := as_model(theirs))
+    means = [np.exp(theirs.exog @ x[:2] + theirs.exog_vc @ x[4:]) for x in model.centred(z)]
+    np.testing.assert_allclose(model.log_likelihood(z), stats.poisson.logpmf(data.n, means).sum(axis=1))

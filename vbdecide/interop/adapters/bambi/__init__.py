@@ -1,0 +1,1 @@
+"""Bambi: its models, and their predictions."""

@@ -1,0 +1,1 @@
+"""JAX: log densities written in it, and BlackJAX's fits of them."""

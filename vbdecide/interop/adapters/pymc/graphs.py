@@ -1,0 +1,163 @@
+"""Copies of a model's PyTensor graphs, compiled for this library's use. The user's own are never changed."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from copy import deepcopy
+from functools import partial
+from importlib.util import find_spec
+from typing import Any
+
+import numpy as np
+
+from vbdecide.core.batches import batches
+from vbdecide.core.types import Array
+from vbdecide.interop.adapters.base import is_a
+
+# Intermediate results are taken to be no larger, for each draw, than the largest constant or output.
+_CELLS_AT_ONCE = 2**21
+
+
+def ancestors(outputs: Iterable[Any], ends: Iterable[Any] = ()) -> list[Any]:
+    """Every variable that the outputs depend on, themselves included, but nothing behind ``ends``."""
+    from pytensor.graph import ancestors
+
+    return list(ancestors(list(outputs), set(ends)))
+
+
+def replaced(outputs: Sequence[Any], replacements: Mapping[Any, Any]) -> list[Any]:
+    """A copy of the graph with other variables in places, which may have other lengths."""
+    from pytensor.graph.replace import clone_replace
+
+    return list(clone_replace(list(outputs), dict(replacements), rebuild_strict=False))
+
+
+def placeholder(variable: Any) -> Any:
+    """A plain tensor that can stand for the variable."""
+    import pytensor.tensor as pt
+
+    return pt.tensor(dtype=variable.dtype, shape=variable.type.shape)
+
+
+def shared_values(outputs: Iterable[Any]) -> dict[Any, Any]:
+    """A copy of the value of each shared variable: ``pm.Data``, the lengths of dimensions, and generators."""
+    return {v: deepcopy(v.get_value(borrow=True)) for v in ancestors(outputs) if is_a(v, "pytensor", "SharedVariable")}
+
+
+def frozen(outputs: Sequence[Any], values: Mapping[Any, Any]) -> list[Any]:
+    """The graph with constants for shared variables, and with generators of its own."""
+    import pytensor
+
+    def fixed(variable: Any, value: Any) -> Any:
+        is_random = isinstance(value, np.random.Generator)
+        return pytensor.shared(np.random.default_rng(0)) if is_random else variable.type.make_constant(value)
+
+    return replaced(outputs, {v: fixed(v, values.get(v, now)) for v, now in shared_values(outputs).items()})
+
+
+def minibatches(outputs: Iterable[Any]) -> dict[Any, Any]:
+    """For each output of a ``pm.Minibatch``, the data that it is drawn from."""
+    drawn = [v for v in ancestors(outputs) if v.owner and is_a(v.owner.op, "pymc", "MinibatchOp")]
+    return {v: v.owner.inputs[v.index] for v in drawn}
+
+
+def without_total_size(variable: Any) -> Any:
+    """An observed variable without the wrapper that ``total_size`` puts around it."""
+    return variable.owner.inputs[0] if is_a(variable.owner.op, "pymc", "MinibatchRandomVariable") else variable
+
+
+def interpreted(inputs: Sequence[Any], outputs: Sequence[Any]) -> Any:
+    """A function that runs the graph with NumPy, which spares the seconds that compiling takes."""
+    from pymc.pytensorf import compile
+    from pytensor.compile.mode import Mode
+
+    # Canonical form merges products into calls with many arguments, which have no NumPy function.
+    mode = Mode(linker="py", optimizer="fast_compile").excluding(
+        "canonicalize", "local_mul_canonizer", "local_add_canonizer"
+    )
+    return compile(inputs, list(outputs), 0, mode, on_unused_input="ignore", allow_input_downcast=True)
+
+
+def over_draws(inputs: Sequence[Any], outputs: Sequence[Any]) -> Callable[..., list[Array]]:
+    """A function of arrays that have a leading axis of draws, from a graph for one draw."""
+    import pytensor.tensor as pt
+    from pymc.model.fgraph import remove_view_rewrite
+    from pytensor.graph import rewrite_graph
+    from pytensor.graph.replace import vectorize_graph
+
+    outputs = [pt.as_tensor(output, allow_xtensor_conversion=True) for output in outputs]
+    # A Deterministic is a view, which has no batched form and would be looped over.
+    outputs = rewrite_graph(outputs, include=("lower_xtensor",), custom_rewrite=remove_view_rewrite)
+    stacked = [pt.tensor(dtype=v.dtype, shape=(None, *v.type.shape)) for v in inputs]
+    if not all(map(_can_be_stacked, ancestors(outputs))):
+        return row_by_row(interpreted(inputs, outputs))
+    function = interpreted(stacked, vectorize_graph(outputs, dict(zip(inputs, stacked, strict=True))))
+    largest = max([np.size(v.data) for v in ancestors(outputs) if is_a(v, "pytensor", "TensorConstant")], default=1)
+    ranks = [output.ndim for output in outputs]
+
+    def evaluate(*arrays: Array) -> list[Array]:
+        parts, width = [], max(largest, *(array[0].size for array in arrays))
+        for rows in batches(len(arrays[0]), max(1, _CELLS_AT_ONCE // width)):
+            with np.errstate(all="ignore"):
+                results = function(*(array[rows] for array in arrays))
+            # An output that reads no input has no axis of draws.
+            count = len(arrays[0][rows])
+            parts.append(
+                [np.broadcast_to(r, (count, *r.shape[r.ndim - k :])) for r, k in zip(results, ranks, strict=True)]
+            )
+        return [np.concatenate(pieces, dtype=float) for pieces in zip(*parts, strict=True)]
+
+    return evaluate
+
+
+def _can_be_stacked(variable: Any) -> bool:
+    """Sparse matrices have no batched form, and a batch would share one draw of a random variable."""
+    return not is_a(variable.type, "pytensor", "SparseTensorType", "RandomType")
+
+
+def row_by_row(function: Callable[..., Any]) -> Callable[..., list[Array]]:
+    """A function of arrays that have a leading axis of draws, from a function of one draw."""
+
+    def evaluate(*arrays: Array) -> list[Array]:
+        with np.errstate(all="ignore"):
+            rows = [function(*map(np.asarray, row)) for row in zip(*arrays, strict=True)]
+        return [np.array(results, dtype=float) for results in zip(*rows, strict=True)]
+
+    return evaluate
+
+
+class Density:
+    """A log density of the flat vector ``z`` and its gradient, compiled and applied to rows."""
+
+    def __init__(self, density: Any, z: Any, *shared: Any) -> None:
+        import pytensor
+        from pymc.pytensorf import compile, rewrite_pregrad
+
+        density = rewrite_pregrad(density)
+        gradient = pytensor.grad(density, z, disconnected_inputs="ignore")
+        build = partial(compile, [z, *shared], [density, gradient], 0, on_unused_input="ignore", trust_input=True)
+        # A mode that the user chose, such as FAST_COMPILE, is kept.
+        prefers_numba = pytensor.config.mode in ("Mode", "FAST_RUN", "NUMBA") and find_spec("numba")
+        fastest = _with_numba(build, [np.zeros(v.type.shape) for v in (z, *shared)]) if prefers_numba else None
+        self._call = fastest or build(mode=None)
+
+    def __call__(self, z: Array, *shared: Array) -> tuple[Array, Array]:
+        density, gradient, call = np.empty(len(z)), np.empty(z.shape), self._call
+        with np.errstate(all="ignore"):
+            for at, row in enumerate(np.array(z, dtype=float, order="C")):
+                density[at], gradient[at] = call(row, *shared)
+        return density, gradient
+
+
+def _with_numba(build: Callable[..., Any], example: Sequence[Array]) -> Any:
+    """The bare Numba function, which makes one call where PyTensor's C backend makes one for each operation.
+
+    It is None for a graph that Numba cannot compile.
+    """
+    from numba.core.errors import NumbaError
+
+    try:
+        function = build(mode="NUMBA")
+        with np.errstate(all="ignore"):
+            function(*example)
+    except (NotImplementedError, NumbaError):
+        return None
+    return function if function.get_shared() else function.vm.jit_fn
