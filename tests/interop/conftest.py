@@ -25,4 +25,3 @@ def read_text(tmp_path):
 @pytest.fixture
 def every_file_is_large(monkeypatch):
     monkeypatch.setattr("vbdecide.interop.files.read.LARGE_BYTES", 0)
-    monkeypatch.setattr("vbdecide.interop.files.columns.MOST_LOADED_WHOLE", 1)

@@ -7,6 +7,7 @@ import numpy as np
 from vbdecide.core.types import Array
 
 _COLUMNS_COMPARED = 24
+_ROWS_FOR_GRID = 50_000
 # A fourth difference leaves the noise of a histogram and removes its smooth shape.
 _DIFFERENCE = np.array([1, -4, 6, -4, 1])
 # Honest histograms stay below this multiple of Poisson noise.
@@ -38,7 +39,7 @@ def first_occurrences(matrices: Sequence[Array], *, resampled: bool = False) -> 
     if resampled:
         return first[inverse]
     # Counts and rounded values tie by chance when their grid has few cells for so many draws.
-    cells = [_grid_cells(column) for column in picked]
+    cells = [_grid_cells(column[:: 1 + n // _ROWS_FOR_GRID]) for column in picked]
     if len(first) > 1 and np.log(cells).sum() < np.log(10 * n):
         return first[inverse] if _is_lumpy(picked[int(np.argmax(cells))]) else None
     # Among values with many digits, a round one that recurs is a point mass, as at zero. So is an extreme

@@ -13,8 +13,6 @@ from vbdecide.core.names import Index, element_name, split_name
 from vbdecide.core.types import Array
 from vbdecide.interop.files.raw import check_size
 
-MOST_LOADED_WHOLE = 32
-
 
 @dataclass(frozen=True, eq=False)
 class Variable:
@@ -78,9 +76,9 @@ def renumbered(variables: dict[str, Variable], shift: int) -> dict[str, Variable
 
 
 def lone_elements(name: str, variable: Variable, indices: Collection[Index], base: int) -> dict[str, Variable]:
-    """The elements as scalars named like ``theta[3]``; none if the array is short or an index is not plain."""
+    """The elements as scalars named like ``theta[3]``; none if the array has labels or an index is not plain."""
     shape = variable.columns.shape
-    if any(variable.labels) or variable.columns.size <= MOST_LOADED_WHOLE:
+    if any(variable.labels):
         return {}
     columns = {}
     for index in indices:
