@@ -121,3 +121,23 @@ def test_integration_agrees_with_simulation(actions):
     assert (exact.regret.value, exact.evpi.value) == pytest.approx(
         (simulated.regret.value, simulated.evpi.value), rel=0.1
     )
+
+
+@pytest.mark.parametrize("actions", [None, vb.actions.Integers(0, 90), [0, 6, 12, 18]])
+def test_a_loss_of_ones_own_on_counts_is_summed_to_the_closed_form(actions):
+    def demand(draws, rng):
+        return rng.negative_binomial(4, 4 / (4 + np.exp(draws["x"])))
+
+    fit, reference = normal(1, [1.5, 2.6], 0.1, 1000), normal(2, [1.8, 2.2], 0.3, 1000)
+    closed, summed = (
+        findings(vb.Decision(loss, actions=actions, predictive=demand, units=True), fit, reference).total
+        for loss in (L.Newsvendor(4, 1), lambda y, order: order - 5 * np.minimum(y, order))
+    )
+    assert summed.action == pytest.approx(closed.action, abs=1e-4)
+    assert summed.regret.value == pytest.approx(closed.regret.value, rel=1e-4)
+    assert summed.evpi.value == pytest.approx(closed.evpi.value, rel=0.02)
+
+
+def test_a_sum_over_counts_does_not_hide_a_mean_that_is_infinite():
+    decision = vb.Decision(L.Linex(-1), predictive=lambda d, rng: rng.negative_binomial(1, 1 / (1 + np.exp(d["x"]))))
+    assert findings(decision, normal(1, 1, 0.1), normal(2, 1, 0.1)).total.regret.high == np.inf

@@ -111,10 +111,26 @@ class Counts:
             mass = below - under
         return below, (points - self.mean) * below + np.maximum(self.a * k + self.b, 0) * mass * self.dispersion
 
-    def _walk(self) -> Iterator[tuple[Array, Array]]:
+    @property
+    def table_length(self) -> float:
+        """A count beyond which under 1e-9 of any mass lies; infinite if the recursion would underflow."""
+        # The bulk is nearly normal, and the tail no heavier than a geometric one with this dispersion.
+        far = self.mean + 6 * np.sqrt(self.mean * self.dispersion) + 21 * self.dispersion
+        return float(far.max() + 2) if self.zero.min() > _LEAST_MASS else np.inf
+
+    def masses(self) -> Array:
+        """The mass at 0, 1, 2 and so on in each distribution, shape (counts, distributions)."""
+        table = []
+        for below, mass in self._walk(int(self.table_length)):
+            table.append(mass.copy())
+            if below.min() > 1 - 1e-9:
+                break
+        return np.array(table)
+
+    def _walk(self, steps: int = _LONGEST_WALK) -> Iterator[tuple[Array, Array]]:
         """The distribution function and the mass at the first counts; none if the recursion would underflow."""
         below, mass = self.zero.copy(), self.zero.copy()
-        for k in range(_LONGEST_WALK if self.zero.min() > _LEAST_MASS else 0):
+        for k in range(steps if self.zero.min() > _LEAST_MASS else 0):
             yield below, mass
             mass *= self.a * k + self.b
             mass *= 1 / (k + 1)

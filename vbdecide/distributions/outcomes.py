@@ -44,6 +44,11 @@ class Outcomes(ABC):
         """The shape of one outcome for each draw."""
         return self.parameters[0].shape
 
+    @property
+    def table_length(self) -> float:
+        """How many values hold nearly all of the mass."""
+        return np.inf
+
     def map(self, change: Callable[[Array], Array]) -> Self:
         """The outcomes that an indexing or reshaping function picks."""
         return replace(self, parameters=tuple(map(change, self.parameters)))
@@ -79,8 +84,8 @@ class Outcomes(ABC):
         """For one column: the quantile of the outcome when the draw is not known."""
 
 
-class _Continuous(Outcomes):
-    """The parameters are the family's shapes, its location and its scale."""
+class ContinuousOutcomes(Outcomes):
+    """Outcomes with a density. The parameters are the family's shapes, its location and its scale."""
 
     discrete = False
 
@@ -113,32 +118,39 @@ class _Continuous(Outcomes):
         return float(brentq(lambda at: weights @ self.cdf(at) - level, low, high, xtol=1e-300, rtol=1e-14, disp=False))
 
 
-class _Discrete(Outcomes):
+class CountOutcomes(Outcomes):
+    """Outcomes that are whole numbers from 0."""
+
     discrete = True
 
     @cached_property
-    def _counts(self) -> Counts:
+    def counts(self) -> Counts:
+        """The same distributions, flat."""
         return _COUNTS[self.family.name](*(values.ravel() for values in self.parameters))
 
     @property
+    def table_length(self) -> float:
+        return self.counts.table_length
+
+    @property
     def mean(self) -> Array:
-        return self._counts.mean.reshape(self.shape)
+        return self.counts.mean.reshape(self.shape)
 
     @property
     def variance(self) -> Array:
-        return self.mean * self._counts.dispersion.reshape(self.shape)
+        return self.mean * self.counts.dispersion.reshape(self.shape)
 
     def quantile(self, levels: Array | float) -> Array:
-        return self._counts.quantile(np.broadcast_to(levels, self.shape).ravel()).reshape(self.shape)
+        return self.counts.quantile(np.broadcast_to(levels, self.shape).ravel()).reshape(self.shape)
 
     def cdf(self, points: Array | float) -> Array:
-        return self._counts.up_to(points)[0]
+        return self.counts.up_to(points)[0]
 
     def shortfall(self, points: Array | float) -> Array:
-        return self._counts.up_to(points)[1]
+        return self.counts.up_to(points)[1]
 
     def mixture_quantile(self, level: float, weights: Array) -> float:
-        return self._counts.mixture_quantile(level, weights)
+        return self.counts.mixture_quantile(level, weights)
 
 
 @dataclass(frozen=True, eq=False)
@@ -171,4 +183,6 @@ def known_outcomes(
             f"The predictive {family.name} distribution has invalid parameters for some draws; check them."
         )
     shape = np.broadcast_shapes(*map(np.shape, given)) if size is None else size
-    return (_Discrete if discrete else _Continuous)(family, tuple(np.broadcast_to(values, shape) for values in given))
+    return (CountOutcomes if discrete else ContinuousOutcomes)(
+        family, tuple(np.broadcast_to(values, shape) for values in given)
+    )

@@ -143,12 +143,14 @@ class TailCheck:
 
 def check_tails(reference: DecisionDraws, unit: int, function: Callable[[Array], Array], terms: Array) -> TailCheck:
     """Whether the risk of ``function(quantity)``, estimated by the mean of ``terms``, can be trusted to exist."""
-    problem, sample = reference.problems[unit], reference.sample
+    problem = reference.problems[unit]
+    sample = reference.sample_of(problem.quantity, len(problem.quantity))
     quantity = problem.quantity
     if problem.loss.states(quantity) is not None:
         return TailCheck()
     entropic = isinstance(problem.risk, Entropic)
-    if quantity.ndim > 1 or reference.outcomes is not None:
+    # Where the mean over outcomes has a closed form, only the tail over the draws is in doubt.
+    if quantity.ndim > 1 or (reference.outcomes is not None and problem.loss.integrable):
         unproven = entropic and not _is_light(sample, function(quantity))
         return TailCheck(_is_heavy(np.abs(terms) * sample.weights), unproven)
     heavy = unproven = False
