@@ -62,19 +62,32 @@ def evpi(reference: DecisionDraws, unit: int, best: Any) -> Estimate:
 
 
 def _from_single_searches(problem: DecisionProblem, sample: Sample, best: Any, scores: Array) -> tuple[Array, Estimate]:
-    """Solve a few draws, and carry their gain to all by regression on ``scores``, the known half of it."""
-    rows = representative_rows(np.argsort(scores), sample.weights, _MOST_SOLVED)
-    # In the order of the golden ratio's multiples, however many are solved span the scores evenly.
+    """Solve a few draws, predict the least loss of all by regression, and correct by the errors on the few."""
+    losses, pull = problem.losses(best), _pull_of_rivals(problem, best)
+    rows = representative_rows(np.argsort(pull), sample.weights, _MOST_SOLVED)
+    # In the order of the golden ratio's multiples, however many are solved span the draws evenly.
     rows = rows[np.argsort(np.argsort((np.arange(len(rows)) * (np.sqrt(5) - 1) / 2 + 0.5) % 1))]
     fewest = _FEWEST_SOLVED if isinstance(problem.risk, Mean) else _FEWEST_SOLVED_FOR_TAIL
     least = problem.actions.informed_losses(problem.on(problem.quantity[rows]), best, fewest)
     rows = rows[: len(least)]
-    few = problem.on(problem.quantity[rows])
-    gains, centred = scores[rows] - few.risk.scores(least, few.weights), scores[rows] - scores[rows].mean()
-    slope = float(centred @ gains / (centred @ centred)) if centred.any() else 0.0
-    explained, rest = slope * (scores - scores[rows].mean()), gains - slope * centred
-    parts = sample.estimate(explained), Sample.of(rest).estimate(rest)
-    return explained + rest.mean(), Estimate.total(parts)
+    margins = [constraint.margins(problem.quantity, best) for constraint in problem.constraints]
+    known = np.column_stack([losses, pull, np.sqrt(pull), *margins])
+    known = (known - known[rows].mean(axis=0)) / np.where(np.ptp(known[rows], axis=0), known[rows].std(axis=0), np.inf)
+    known = np.column_stack([known, np.ones(len(known))])
+    predicted = losses - known @ np.linalg.lstsq(known[rows], losses[rows] - least)[0]
+    # Predictions vary less than what they predict, which matters to a risk that weighs the tail.
+    score = problem.risk.scorer(predicted + np.resize(least - predicted[rows], len(losses)), problem.weights)
+    gains, errors = scores - score(predicted), score(predicted[rows]) - score(least)
+    return gains + errors.mean(), Estimate.total((sample.estimate(gains), Sample.of(errors).estimate(errors)))
+
+
+def _pull_of_rivals(problem: DecisionProblem, best: Any) -> Array:
+    """For each draw, the sum of its squared standardised gains from the rivals of ``best``; in effect its slope's."""
+    own, pull = problem.losses(best), np.zeros(len(problem.quantity))
+    for rival in problem.actions.rivals(problem, [best], best):
+        if np.isfinite((gains := own - problem.losses(rival)).sum()) and (spread := gains.std()):
+            pull += (np.maximum(gains, 0) / (spread + abs(gains.mean()))) ** 2
+    return pull
 
 
 def predictive_evpi(simulations: Sequence[DecisionProblem], groups: int) -> Estimate:
