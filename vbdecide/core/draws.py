@@ -196,7 +196,7 @@ class Draws(Mapping[str, Array]):
 
     def with_walkers_apart(self) -> "Draws":
         """The draws as one chain for each walker, if they are an ensemble's steps laid end to end."""
-        if self.source.in_chain_order or self.source.independent:
+        if self.chains > 1 or self.source.independent:
             return self
         if (count := interleaved_chains([values.reshape(self.n_draws, -1) for values in self.values()])) == 1:
             return self

@@ -90,7 +90,7 @@ def join(parts: Sequence[RawDraws]) -> RawDraws:
             raise InputError(f"{part.name} holds no draws; check that the fit finished.")
         unusable = _not_finite(part) | part.unusable | unusable
     methods = dict.fromkeys(part.method for part in parts if part.method)
-    if len(parts) > 1 and (len(methods) > 1 or any(part.approximate and not part.resampled for part in parts)):
+    if len(parts) > 1 and (len(methods) > 1 or any(part.independent and part.method for part in parts)):
         raise InputError(
             f"{listed(part.name for part in parts)} are separate fits ({listed(methods)}), not the chains of one; "
             "read each by itself, or judge them side by side with compare."

@@ -49,7 +49,7 @@ def pivot(header: Header, cells: Cells, draw_ids: Array, rows: Array) -> Wide | 
     order = np.lexsort([labellings[at][0] for at in reversed(keys)])
     grid = np.take_along_axis(grid, order, axis=1)
     entries = {at: _entries(labellings[at], order[0]) for at in keys}
-    elements = []
+    elements: list[tuple[tuple[str, Index], Array]] = []
     if header.stacked:
         names = entries.pop(header.stacked[0])
         values = cells.numbers(header.stacked[1])[grid]
@@ -102,7 +102,7 @@ def _may_label(cells: Cells, at: int, n_rows: int) -> bool:
     """Whether a column holds words that recur, or changes no more often than the count of draws starts anew."""
     codes, distinct = cells.categories(at)
     recurring_words = at in cells.words and len(distinct) < len(cells)
-    return len(distinct) > 1 and (recurring_words or np.count_nonzero(np.diff(codes)) < n_rows)
+    return len(distinct) > 1 and (recurring_words or int(np.count_nonzero(np.diff(codes))) < n_rows)
 
 
 def _entries(labelling: Labelling, order: Array) -> list[int | str | None]:
