@@ -14,6 +14,7 @@ from .evaluation.evaluate import evaluate
 from .evaluation.recommend import recommend
 from .evaluation.report.report import Report
 from .evaluation.studies.study import study
+from .evaluation.studies.suite import benchmark, benchmark_suite
 from .interop.files.read import read
 from .models.constraints import interval, ordered, positive, real, simplex
 from .models.model import Model
@@ -36,6 +37,8 @@ __all__ = [
     "VbdecideError",
     "actions",
     "approximators",
+    "benchmark",
+    "benchmark_suite",
     "check",
     "compare",
     "error_budget",

@@ -58,7 +58,8 @@ FIGURES = {
 
 
 def test_every_figure_function_is_listed():
-    assert set(vb.plots.__all__) - set(FIGURES) == {"save", "save_html", "to_latex", "to_markdown"}
+    of_studies = {"regret_against_cost", "regret_by_method", "study_table"}
+    assert set(vb.plots.__all__) - set(FIGURES) == {"save", "save_html", "to_latex", "to_markdown", *of_studies}
 
 
 @pytest.mark.parametrize("name", FIGURES)

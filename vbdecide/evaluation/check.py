@@ -27,7 +27,7 @@ from vbdecide.evaluation.report.fields import ApproximationSummary, ReferenceSum
 from vbdecide.evaluation.report.reasons import reference_reason, unit_reason
 from vbdecide.evaluation.report.report import as_estimate, restored
 from vbdecide.evaluation.report.storage import FORMAT_VERSION, Stored, plain
-from vbdecide.evaluation.report.summaries import fit_notes, summarise_fit, summarise_reference
+from vbdecide.evaluation.report.summaries import chain_notes, fit_notes, summarise_fit, summarise_reference
 from vbdecide.evaluation.sequential import Settled, settle
 from vbdecide.evaluation.verdict import Verdict
 from vbdecide.interop.objects import as_approximation
@@ -242,7 +242,7 @@ def check(
     ordered = tuple(row for uses in sorted(zip(*rows, strict=True), key=_harm) for row in uses)
     reasons += [f"First of the undetermined is the {r.use} of {r.element}. {r.reason}" for r in ordered if r.reason][:1]
     reason = next(filter(None, reasons), None) if any(row.reason for row in ordered) else None
-    notes += fit_notes(fit, settled.approx)
+    notes += fit_notes(fit, settled.approx) + chain_notes(settled)
     return Check(ordered, reason, summarise_fit(fit, settled.approx), summarise_reference(settled), tuple(notes))
 
 

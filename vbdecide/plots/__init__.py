@@ -8,8 +8,9 @@ from vbdecide.plots.joint import contours
 from vbdecide.plots.maps import metric_map
 from vbdecide.plots.page import save_html
 from vbdecide.plots.regrets import regret_across, regret_against
+from vbdecide.plots.studies import regret_against_cost, regret_by_method
 from vbdecide.plots.summary import overview
-from vbdecide.plots.tables import to_latex, to_markdown
+from vbdecide.plots.tables import study_table, to_latex, to_markdown
 from vbdecide.plots.tail_gaps import tails
 from vbdecide.plots.unit_regrets import units
 
@@ -23,8 +24,11 @@ __all__ = [
     "overview",
     "regret_across",
     "regret_against",
+    "regret_against_cost",
+    "regret_by_method",
     "save",
     "save_html",
+    "study_table",
     "tails",
     "to_latex",
     "to_markdown",

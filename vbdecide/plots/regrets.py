@@ -11,6 +11,7 @@ from vbdecide.core.errors import InputError, unknown
 from vbdecide.evaluation.compare import Comparison
 from vbdecide.evaluation.report.report import Report
 from vbdecide.evaluation.report.wording import METRIC_NAMES
+from vbdecide.evaluation.verdict import Unit
 from vbdecide.plots.canvas import DOUBLE, GREY, SINGLE, TOLERANCE, dots, drawing, expect, keys, series
 from vbdecide.plots.marks import LOSS_UNITS, ends, fold, label_axis, label_log_axis, limits, name_steps, note, whiskers
 from vbdecide.plots.selection import doubt, judged_reports
@@ -26,6 +27,7 @@ _DISTANCES = {
     "tail_gap": "Tail gap (quantity's units)",
     "khat": "Pareto k-hat",
 }
+_OF_THE_POSTERIOR = {"elbo_gap", "joint_wasserstein2", "joint_total_variation", "khat"}
 _SHARES = {"evpi": "% of the value of perfect information", "risk": "% of the total risk"}
 _BOUND: dict[str, Any] = {"marker": "_", "markersize": 9, "markeredgewidth": 1.3, "linestyle": ""}
 
@@ -41,14 +43,16 @@ def regret_against(
     """Each approximation's regret against its distances, with the bound on regret that each distance gives.
 
     ``axes`` holds one matplotlib axes for each of ``metrics``. With many units, each approximation is shown at
-    its worst served unit, as that is what its metrics and bounds describe.
+    its worst served unit, as that is what its metrics and bounds describe; but at its total if all the ``metrics``
+    are of the whole posterior.
     """
     expect(comparison, Comparison)
     reports = judged_reports(comparison, decision)
     metrics = [metrics] if isinstance(metrics, str) else metrics
     if odd := [name for name in metrics or [""] if name not in _DISTANCES]:
         raise unknown("metric", odd[0], _DISTANCES)
-    results = [shown_unit(report) for report in reports.values()]
+    totals = set(metrics) <= _OF_THE_POSTERIOR
+    results = [report if totals else shown_unit(report) for report in reports.values()]
     tolerances = [result.tolerance for result in results]
     bounds = [b.value for report in reports.values() for b in report.bounds.values() if b.metric in metrics]
     view = [*tolerances, *bounds, *ends([result.regret for result in results])]
@@ -58,9 +62,9 @@ def regret_against(
             fold(decision or comparison.decisions[0], 105 if len(metrics) > 1 else 50) + doubt(reports.values())
         )
         for panel, metric in zip(canvas.panels, metrics, strict=True):
-            whose = "Regret" if first.units is None else "Worst unit's regret"
+            whose = "Regret" if first.units is None else "Total regret" if totals else "Worst unit's regret"
             label_log_axis(panel, "y", f"{whose} ({unit})", view, min(tolerances) / 3)
-            _draw_against(panel, list(reports.values()), metric)
+            _draw_against(panel, list(reports.values()), results, metric)
             if canvas.own:
                 panel.label_outer()
         named = [(dots(series(index)), fold(name, 30, 1)) for index, name in enumerate(reports)]
@@ -69,7 +73,7 @@ def regret_against(
         return canvas.figure
 
 
-def _draw_against(panel: Axes, reports: list[Report], metric: str) -> None:
+def _draw_against(panel: Axes, reports: list[Report], results: list[Report | Unit], metric: str) -> None:
     known = {
         index: report
         for index, report in enumerate(reports)
@@ -81,13 +85,13 @@ def _draw_against(panel: Axes, reports: list[Report], metric: str) -> None:
         panel.set_xticks([])
         return
     for index, report in known.items():
-        found, result, style = report.metrics[metric], shown_unit(report), series(index)
+        found, result, style = report.metrics[metric], results[index], series(index)
         errors = whiskers([result.regret]), whiskers([found])
         panel.errorbar(found.value, result.regret.value, *errors, **dots(style), elinewidth=0.9, zorder=3)
         if bounds := [bound.value for bound in report.bounds.values() if bound.metric == metric]:
             panel.plot(found.value, min(bounds), **_BOUND, color=style["color"])
             panel.vlines(found.value, result.regret.value, min(bounds), color=style["color"], linewidth=0.4, alpha=0.5)
-    tolerances = [shown_unit(report).tolerance for report in known.values()]
+    tolerances = [results[index].tolerance for index in known]
     left, right = limits([0, *ends([report.metrics[metric] for report in known.values()])], 0.08)
     if np.ptp(tolerances) <= 0.2 * max(tolerances):
         panel.axhline(np.median(tolerances), **TOLERANCE)

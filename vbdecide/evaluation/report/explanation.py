@@ -19,6 +19,7 @@ from vbdecide.regret.attribution.shares import RegretOf, attribute
 
 # A refit is advised so as to halve the regret at least, and forecasts have errors of their own.
 _WORTH_REFITTING = 0.3
+_NEARLY_NONE = 0.05
 _FAMILIES = ("fullrank", "student_t", "mixture")
 _MOST_FULL_RANK = 1000
 
@@ -128,7 +129,7 @@ def _advice(
     refits: Refits | None,
     converged: float,
 ) -> Advice:
-    """The simplest refit that is forecast to be safe, or else the one that gains most, if it gains enough."""
+    """The simplest refit that is forecast to be safe or nearly so, or else the one that gains most, if it gains enough."""
     method, total = fit["method"], settled.findings.total
     if model is not None and model.dim > _MOST_FULL_RANK:
         families: tuple[str, ...] = ()
@@ -138,13 +139,14 @@ def _advice(
         return Advice("mixture" if model is not None and "mixture" in families else None)
     if refits is None or settled.reference.harm_only:
         return Advice(None)
-    enough = min(total.tolerance.value, _WORTH_REFITTING * abs(total.regret.value))
-    forecasts = {method or "": converged}
+    regret, forecasts = abs(total.regret.value), {method or "": converged}
+    enough = min(max(total.tolerance.value, _NEARLY_NONE * regret), _WORTH_REFITTING * regret)
     for family in families:
         if min(forecasts.values()) <= enough:
             break
         forecasts[family] = getattr(refits, family)()
     best = min(forecasts, key=forecasts.__getitem__)
-    if forecasts[best] > _WORTH_REFITTING * abs(total.regret.value):
+    if forecasts[best] > _WORTH_REFITTING * regret:
         return Advice(None)
-    return Advice(best, cause.kind == "unconverged" or fit["converged"] is False, forecasts[best])
+    stopped_early = fit["converged"] is False or (math.isfinite(converged) and cause.symptom == "location")
+    return Advice(best, stopped_early or cause.kind == "unconverged", forecasts[best])

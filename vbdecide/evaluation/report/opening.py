@@ -198,7 +198,7 @@ def advice(report: ReportFields) -> str:
     elif found.regret <= report.tolerance:
         outlook = "which should bring the cost within the tolerance"
     else:
-        outlook = f"which should cut the cost to about {_rounded(found.regret)}; only the reference removes it"
+        outlook = f"which should cut the cost to about {_rounded(found.regret)}"
     return f"Advice: {_refit(report, found, found.refit)}, {outlook}."
 
 

@@ -118,6 +118,17 @@ def fit_notes(fit: Fit, approx: DecisionDraws) -> list[str]:
     return notes + _side_notes(approx, "approximation")
 
 
+def chain_notes(settled: Settled) -> list[str]:
+    """Say so if the order of the reference's draws had to be assumed."""
+    source = settled.reference.draws.source
+    if settled.reference.method != "draws" or source.in_chain_order or source.independent:
+        return []
+    return [
+        "The reference names no chains, so its rows were taken in the order drawn; if they were shuffled, its "
+        "effective size is too high. Add columns chain and draw, or pass vb.Draws(..., chains=4)."
+    ]
+
+
 def _side_notes(side: DecisionDraws, role: str) -> list[str]:
     notes = []
     if aside := side.draws.source.set_aside:
@@ -132,6 +143,7 @@ def notes_on(fit: Fit, settled: Settled) -> list[str]:
     """The remarks under a report's table."""
     truth, findings = settled.truth, settled.findings
     notes = fit_notes(fit, settled.approx) + _side_notes(truth, "reference")
+    notes += chain_notes(settled)
     if cap := findings.units[settled.verdicts.worst_unit].cap:
         notes.append(f"The tolerance is below its usual 5% of EVPI, {_CAPS[cap]}.")
     if len(findings.units) > 1:

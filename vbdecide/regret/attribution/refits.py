@@ -1,8 +1,8 @@
 """Forecast, from the reference alone, the regret that another fit would leave.
 
 Each family is fitted to the reference's draws by maximum likelihood. A variational fit finds that same member only
-if the family holds the posterior. So the forecast moves each mean and sd back towards the present fit's, by as much
-as the misfit between the family and the posterior allows. No density is evaluated.
+if the family holds the posterior. So the forecast moves each mean back towards the present fit's and narrows each
+sd, by as much as the misfit between the family and the posterior allows. No density is evaluated.
 """
 
 from collections.abc import Callable
@@ -29,7 +29,6 @@ _MOST_FLEXIBLE = 20
 _EM_STEPS = 25
 # Marginal distributions show only part of a misfit. This much is assumed to lie in the rest.
 _UNSEEN_MISFIT = 0.1
-_REACH = 1.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -169,11 +168,15 @@ class Refits:
         return max(float(weights @ (ratios - weights @ ratios) ** 2) - dim * (dim + 3) / 2 / self.size, 0.0)
 
     def _forecast(self, density: Density, misfit: float, fit_sd: Array) -> float:
+        if misfit > density.dim:
+            # Like a Gaussian in a funnel, this member is so unlike the posterior that it says nothing of the fit.
+            return np.inf
         z = density.sample(_ROWS, self.rng, stratified=True)
         centre = z.mean(axis=0)
         # For a small misfit the two directions of KL have optima that differ in second order only.
-        reach = min(_REACH * misfit, np.sqrt(misfit))
-        shift, stretch = self.fit.mean(axis=0) - centre, np.log(fit_sd / z.std(axis=0) + 1e-300)
+        reach = min(misfit, np.sqrt(misfit))
+        # Where the ELBO's optimum errs, it is too narrow, whichever way the present fit errs.
+        shift, stretch = self.fit.mean(axis=0) - centre, -np.abs(np.log(fit_sd / z.std(axis=0) + 1e-300))
         distance = np.linalg.norm(self._gaussian.whiten(self._gaussian.mean + shift[None]))
         shift *= min(1, reach / (distance + 1e-300))
         stretch *= min(1, reach / (np.abs(stretch).max() + 1e-300))
