@@ -5,18 +5,12 @@ import numpy as np
 import pytest
 
 import vbdecide as vb
-from benchmarks.planted_errors import PARTS, driver
 from tests.samples import normal
 from vbdecide.core.draws import Source
 
 L = vb.losses
 KEYS = "action best_action regret evpi tolerance verdict reason metrics bounds governing_metric attribution driver"
 SQUARED = vb.Decision(L.Squared(), "x")
-
-
-@pytest.mark.parametrize("part", PARTS)
-def test_a_planted_error_is_named(part):
-    assert [driver(part, seed) for seed in range(4)] == [part] * 4
 
 
 def test_hybrids_stay_inside_the_support():

@@ -11,6 +11,7 @@ from vbdecide.core.estimate import Estimate
 from vbdecide.core.sample import Sample
 from vbdecide.core.tails import RULE_OF_THREE
 from vbdecide.core.types import Array
+from vbdecide.decisions.quantities.view import View
 from vbdecide.decisions.risks import Mean
 from vbdecide.regret.decision_draws import DecisionDraws
 
@@ -22,19 +23,27 @@ _MOST_ACTIONS = 50
 def action_error(reference: DecisionDraws, at: int, best: Any) -> Any:
     """Half the 95% interval of the ``best`` action, shaped like it; None unless it is a number or amounts.
 
-    This is the delete-a-group jackknife (Kott 2001), which unlike the plain one also holds for quantiles.
+    The decision is solved on each of a few independent sections of the draws (Asmussen and Glynn 2007).
     """
     problem, sample = reference.problems[at], reference.sample
     if problem.actions.shape is None or problem.actions.exhaustive or sample.n_blocks < _GROUPS:
         return None
-    groups = sample.blocks * _GROUPS // sample.n_blocks
-    kept = ((problem.quantity[groups != group], sample.weights[groups != group]) for group in range(_GROUPS))
+    groups = sample.blocks % _GROUPS
+    if not np.bincount(groups, sample.weights).all():
+        return None
+
+    def solve(rows: Array) -> Any:
+        weights = sample.weights[rows] / sample.weights[rows].sum()
+        if reference.outcomes is None:
+            return problem.on(problem.quantity[rows], weights).solve(best)
+        return reference.best_actions_on(View(reference.draws, rows=rows), weights, {at: best})[0]
+
     try:
-        actions = [problem.on(quantity, weights / weights.sum()).solve(best) for quantity, weights in kept]
+        actions = [solve(np.flatnonzero(groups == group)) for group in range(_GROUPS)]
     except FitError:
         # On some of the draws no action meets the constraints.
         return None
-    return (special.stdtrit(_GROUPS - 1, 0.975) * np.sqrt(_GROUPS - 1) * np.std(actions, axis=0)).tolist()
+    return (special.stdtrit(_GROUPS - 1, 0.975) * np.std(actions, axis=0) / np.sqrt(_GROUPS - 1)).tolist()
 
 
 def probabilities_of_being_best(sides: list[DecisionDraws], at: int) -> list[dict[int, Estimate]] | None:
@@ -60,8 +69,11 @@ def _wins(side: DecisionDraws, at: int, options: list[Any], most: int) -> Sample
     total = len(problem.quantity) // repeats
     count = min(total, most)
     first = np.arange(count) * total // count * repeats
-    quantity = problem.quantity[(first[:, None] + np.arange(repeats)).ravel()]
-    losses = np.array([problem.losses(option, quantity).reshape(count, repeats).mean(axis=1) for option in options])
+    if side.outcomes is None:
+        quantity = problem.quantity[(first[:, None] + np.arange(repeats)).ravel()]
+        losses = np.array([problem.losses(option, quantity).reshape(count, repeats).mean(axis=1) for option in options])
+    else:
+        losses = np.array([problem.losses(option)[first] for option in options])
     best = losses == np.fmin.reduce(losses, axis=0)
     shares = (best / np.maximum(best.sum(axis=0), 1)).T
     return replace(side.sample.rows(first), values=shares, effective_size=min(side.parameter_draws, count))

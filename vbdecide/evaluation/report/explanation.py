@@ -110,8 +110,10 @@ def _cause(
     elif refits is not None and refits.ignores_dependence and refits.with_dependence() < total / 2:
         kind = "dependence"
     if kind == "dependence":
-        named = carriers.most_dependent()
-    return Cause(kind, symptom, size, tuple(carriers.names[i] for i in named), cancels)
+        variables = [carriers.names[i] for i in carriers.most_dependent()]
+    else:
+        variables = carriers.named(named, symptom)
+    return Cause(kind, symptom, size, tuple(variables), cancels)
 
 
 def _explanatory(settled: Settled, model: BaseModel | None, refits: Refits | None) -> Columns:
@@ -129,7 +131,7 @@ def _advice(
     refits: Refits | None,
     converged: float,
 ) -> Advice:
-    """The simplest refit that is forecast to be safe or nearly so, or else the one that gains most, if it gains enough."""
+    """The simplest refit that is forecast to be about safe, or else the best one, if it gains enough."""
     method, total = fit["method"], settled.findings.total
     if model is not None and model.dim > _MOST_FULL_RANK:
         families: tuple[str, ...] = ()

@@ -53,7 +53,10 @@ class DecisionSummary(TypedDict):
 
 
 class ApproximationSummary(TypedDict):
-    """The fit that was judged. What its source does not say is None."""
+    """The fit that was judged. What its source does not say is None.
+
+    A study adds what the fit cost, and the ``revision`` and ``checksum`` by which it notices a changed method.
+    """
 
     method: str | None
     source: str | None
@@ -61,6 +64,10 @@ class ApproximationSummary(TypedDict):
     effective_size: float
     converged: bool | None
     tool: NotRequired[str | None]
+    seconds: NotRequired[float]
+    density_calls: NotRequired[int]
+    revision: NotRequired[str]
+    checksum: NotRequired[str]
 
 
 class ReferenceSummary(TypedDict):

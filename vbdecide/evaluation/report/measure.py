@@ -60,15 +60,19 @@ def measure(
     approx, truth = problems = [side.problems[at] for side in sides]
     action, best = finding.action, finding.best
     other = finding.rival if np.array_equal(action, best) else best
+
+    def losses_of(chosen: Any) -> list[Sample]:
+        if truth.quantity.ndim == 1:
+            return [sample.with_values(truth.losses(chosen, sample.values)) for sample in samples]
+        return [side.sample_of(problem.losses(chosen)) for side, problem in zip(sides, problems, strict=True)]
+
     if truth.quantity.ndim == 1:
-        values = [problem.quantity for problem in problems]
+        samples = [side.quantity_sample(at) for side in sides]
     else:
-        values = [problem.losses(action) - problem.losses(other) for problem in problems]
-    samples = [side.sample_of(v) for side, v in zip(sides, values, strict=True)]
+        samples = [a.with_values(a.values - b.values) for a, b in zip(losses_of(action), losses_of(other), strict=True)]
 
     def loss_gaps(chosen: Any) -> dict[str, Estimate]:
-        losses = [side.sample_of(problem.losses(chosen)) for side, problem in zip(sides, problems, strict=True)]
-        return tail_gaps(*losses, level=truth.risk.level if isinstance(truth.risk, CVaR) else USUAL_LEVEL)
+        return tail_gaps(*losses_of(chosen), level=truth.risk.level if isinstance(truth.risk, CVaR) else USUAL_LEVEL)
 
     depends = decisive(truth, samples[1], action, other)
     upper, depth = depends.level >= 0.5, max(depends.level, 1 - depends.level)

@@ -102,7 +102,7 @@ def summarise_fit(fit: Fit, approx: DecisionDraws) -> ApproximationSummary:
         "draws": approx.draws.n_draws,
         "effective_size": approx.parameter_draws,
         "converged": None if convergence is None else convergence.converged,
-        "tool": getattr(fit.source, "tool", None) if isinstance(fit, Draws) else fit.tool,
+        "tool": fit.source.tool if isinstance(fit, Draws) else fit.tool,
     }
 
 

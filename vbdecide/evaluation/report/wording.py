@@ -5,6 +5,8 @@ import textwrap
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from vbdecide.core.estimate import Estimate
 from vbdecide.evaluation.report.fields import ReferenceSummary, ReportFields
 
@@ -47,7 +49,8 @@ def show_actions(action: Any, other: Any = None) -> str:
 def percent(share: float, *, exact: bool = False) -> str:
     """A share as a percentage, without false precision. A tiny one keeps its first digit if it is to be ``exact``."""
     if 0 < abs(share) < 5e-4:
-        return f"{share:.{-2 - math.floor(math.log10(abs(share)))}%}" if exact and share > 1e-9 else "under 0.1%"
+        digits = np.format_float_positional(100 * share, precision=1, fractional=False)
+        return f"{digits}%" if exact and share > 1e-9 else "under 0.1%"
     return f"{share:,.0%}" if abs(share) >= 0.095 else f"{share:.1%}".replace(".0%", "%")
 
 

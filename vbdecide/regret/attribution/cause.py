@@ -4,6 +4,7 @@ The symptom is read from the quantity itself, so it does not depend on how the q
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal
 
 import numpy as np
@@ -20,7 +21,7 @@ from vbdecide.regret.findings import Finding
 Kind = Literal["missed_mode", "unconverged", "dependence", "location", "scale", "shape"]
 _ROWS, _MOST_NUMBERS, _FEWEST_ROWS = 4096, 200_000, 512
 _MOST_SCREENED, _MOST_NAMED = 20, 3
-_BINS = 40
+_BINS, _REPEATS = 40, 32
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,8 @@ class Cause:
         The missed mode's probability. Otherwise, for location the error in reference sds, for scale the ratio of
         the sds, and for shape the error in the width of the central 99%, as a ratio too.
     variables
-        The elements whose error carries the regret, the main one first.
+        The elements whose error carries the regret, the main one first; or their variables, if it is spread
+        over many.
     cancels
         Errors of several kinds offset each other, so repairing one alone could make things worse.
     """
@@ -62,7 +64,7 @@ def symptom_of(
         return "shape", False
     least = problem.risk_of(finding.best)
     count = int(np.clip(_MOST_NUMBERS // problem.quantity[0].size, _FEWEST_ROWS, _ROWS))
-    values = [_spanning(side.problems[at].quantity, side.sample.weights, count) for side in (reference, approx)]
+    values = [_spanning(side.quantity_sample(at), count) for side in (reference, approx)]
 
     def regret_of(hybrid: Array, weights: Array) -> float:
         quantity = np.ascontiguousarray(hybrid).reshape(-1, *problem.quantity.shape[1:])
@@ -80,10 +82,10 @@ def symptom_of(
     ) < -total / 4
 
 
-def _spanning(quantity: Array, weights: Array, count: int) -> Array:
-    """Equally weighted rows that stand for the quantity; for one number, its evenly spaced quantiles."""
-    order = np.argsort(quantity) if quantity.ndim == 1 else np.arange(len(quantity))
-    return quantity[representative_rows(order, weights, count)].reshape(count, -1)
+def _spanning(sample: Sample, count: int) -> Array:
+    """Equally weighted rows that stand for the sample; for one number, its evenly spaced quantiles."""
+    order = sample.order if sample.values.ndim == 1 else np.arange(len(sample.values))
+    return sample.values[representative_rows(order, sample.weights, count)].reshape(count, -1)
 
 
 def size_of(symptom: Kind, fit: Sample, true: Sample) -> float:
@@ -116,9 +118,13 @@ class Carriers:
         standard = (values - values.mean(axis=0)) / (values.std(axis=0) + 1e-300)
         response = response - response.mean()
         kept = np.sort(np.argsort(-np.abs(response @ standard), kind="stable")[:_MOST_SCREENED])
-        self.effects = np.abs(np.linalg.lstsq(standard[:, kept], response, rcond=1e-6)[0])
+        slopes = np.linalg.lstsq(standard[:, kept], response, rcond=1e-6)[0]
+        self.effects = np.abs(slopes)
+        # Where elements were screened out, those kept stand only for the share of the variance that they explain.
+        self.covered = np.var(standard[:, kept] @ slopes) / (np.var(response) + 1e-300) if len(kept) < width else 1.0
         chosen = columns_at(columns, kept)
         self.names = column_names(reference.draws, chosen)
+        self.owners = [name for name, positions in chosen.items() for _ in positions]
         thinned = [side.draws.thinned(4 * _ROWS, chosen) for side in (approx, reference)]
         self.fit, self.true = (Sample.of(column_values(draws, chosen), draws) for draws in thinned)
 
@@ -128,12 +134,26 @@ class Carriers:
 
     def most_wrong(self, symptom: Kind) -> list[int]:
         """The few elements whose error of this kind, times their effect, is at least a third of the largest."""
-        errors = self.fit.mean - self.true.mean
-        if symptom != "location":
-            levels = (np.arange(200) + 0.5) / 200
-            gaps = [np.subtract(*(side.quantile(levels) for side in self.column(at))) for at in range(len(self.names))]
-            errors = np.std(gaps, axis=1)
-        return _leading(self.effects * np.abs(errors) / (self.true.sd + 1e-300))
+        harms = self._harms(symptom)
+        return [int(at) for at in np.argsort(-harms, kind="stable")[:_MOST_NAMED] if harms[at] >= harms.max() / 3]
+
+    def named(self, elements: list[int], symptom: Kind) -> list[str]:
+        """The names of these elements; or of their whole variables, if they hold under half of the error."""
+        harms = self._harms(symptom)
+        if self.covered * harms[elements].sum() >= harms.sum() / 2:
+            return [self.names[at] for at in elements]
+        return list(dict.fromkeys(self.owners[at] for at in np.argsort(-harms) if harms[at] >= harms.max() / 3))
+
+    def _harms(self, symptom: Kind) -> Array:
+        errors = np.abs(self.fit.mean - self.true.mean) if symptom == "location" else self._centred_distances
+        return np.asarray(self.effects * errors / (self.true.sd + 1e-300))
+
+    @cached_property
+    def _centred_distances(self) -> Array:
+        """Each element's Wasserstein-2 distance, leaving out the error in its mean."""
+        levels = (np.arange(200) + 0.5) / 200
+        gaps = [np.subtract(*(side.quantile(levels) for side in self.column(at))) for at in range(len(self.names))]
+        return np.asarray(np.std(gaps, axis=1))
 
     def most_dependent(self) -> list[int]:
         """The two elements whose correlation is most wrong, counting their effects."""
@@ -149,17 +169,17 @@ class Carriers:
 def _response(reference: DecisionDraws, at: int, finding: Finding, count: int) -> tuple[Array, Array]:
     """Equally weighted rows of the reference, and for each the quantity, or else what the action loses."""
     problem, simulation, draws = reference.problems[at], reference.simulation, reference.draws
-    repeats = 1 if simulation is None else 32
-    rows = representative_rows(np.arange(draws.n_draws), draws.weights, count if simulation is None else _FEWEST_ROWS)
-    if simulation is None:
-        quantity = problem.quantity[rows]
-        if quantity.ndim == 1:
-            return rows, quantity
+    if simulation is None or reference.repeats == 1:
+        rows = representative_rows(np.arange(draws.n_draws), draws.weights, count)
+        if simulation is None and problem.quantity.ndim == 1:
+            return rows, problem.quantity[rows]
+        lost = (problem.losses(finding.action) - problem.losses(finding.best))[rows]
     else:
-        quantity = reference.decision.simulate(View(draws, rows=rows), repeats, simulation.seed, shared=True)
+        rows = representative_rows(np.arange(draws.n_draws), draws.weights, _FEWEST_ROWS)
+        quantity = reference.decision.simulate(View(draws, rows=rows), _REPEATS, simulation.seed, shared=True)
         quantity = quantity[:, at] if reference.decision.has_units(quantity.shape[1:]) else quantity
-    lost = problem.losses(finding.action, quantity) - problem.losses(finding.best, quantity)
-    return rows, np.nan_to_num(lost.reshape(-1, repeats).mean(axis=1), posinf=0, neginf=0)
+        lost = problem.losses(finding.action, quantity) - problem.losses(finding.best, quantity)
+    return rows, np.nan_to_num(lost.reshape(len(rows), -1).mean(axis=1), posinf=0, neginf=0)
 
 
 def columns_at(columns: Columns, kept: Array) -> Columns:
@@ -170,10 +190,6 @@ def columns_at(columns: Columns, kept: Array) -> Columns:
         for (name, positions), start in zip(columns.items(), starts, strict=False)
     }
     return {name: positions for name, positions in chosen.items() if len(positions)}
-
-
-def _leading(scores: Array) -> list[int]:
-    return [int(at) for at in np.argsort(-scores, kind="stable")[:_MOST_NAMED] if scores[at] >= scores.max() / 3]
 
 
 def missed_mass(fit: Sample, true: Sample) -> float:

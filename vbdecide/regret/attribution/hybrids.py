@@ -49,6 +49,11 @@ class _Parts:
     def at_ranks_of(self, other: "_Parts") -> Array:
         """This side's marginals, arranged in the other's ranks."""
         result = np.empty(other.sorted.shape)
+        if np.ptp(self.weights) == np.ptp(other.weights) == 0:
+            # With equal weights, a rank has one position in every coordinate.
+            at = (2 * np.arange(len(other.weights)) + 1) * len(self.weights) // (2 * len(other.weights))
+            np.put_along_axis(result, other.order, self.sorted[:, at], axis=1)
+            return result
         for row, order in enumerate(other.order):
             ranks = np.cumsum(other.weights[order]) - other.weights[order] / 2
             at = np.searchsorted(np.cumsum(self.weights[self.order[row]]), ranks)

@@ -7,7 +7,6 @@ import numpy as np
 
 from vbdecide.core.errors import InputError
 from vbdecide.core.types import Array
-from vbdecide.core.weighted import representative_rows
 from vbdecide.decisions.losses import Threshold, TopK
 from vbdecide.decisions.quantities.view import View, column_values
 from vbdecide.regret.attribution.hybrids import PARTS, Attribution, Hybrids, share_out
@@ -16,7 +15,6 @@ from vbdecide.regret.findings import Findings
 
 _MOST_NUMBERS = 400_000
 _FEWEST_ROWS, _USUAL_ROWS = 1024, 8192
-_SIMULATED_DRAWS, _MOST_REPEATS = 1024, 256
 _MOST_UNITS = 32
 
 
@@ -45,7 +43,7 @@ class RegretOf:
             # A search over many amounts passes over the rows for each, and their noise costs only EVPI / rows.
             self.rows = min(self.rows, max(_FEWEST_ROWS // 2, 4 * _USUAL_ROWS // amounts))
         self.drift: Array | None = None
-        if reference.simulation is not None and reference.columns and action_set.continuous and action_set.shape == ():
+        if reference.repeats > 1 and reference.columns and action_set.continuous and action_set.shape == ():
             # All values meet the same simulation noise, so the reference's own show what to take off.
             self.drift = np.subtract(self._actions(*self.thinned(reference)), self.best)
 
@@ -62,19 +60,8 @@ class RegretOf:
         return self.factor * float(np.sum(excess if self.reference.decision.constraints else np.maximum(excess, 0)))
 
     def _actions(self, values: Array, weights: Array) -> list[Any]:
-        decision, simulation = self.reference.decision, self.reference.simulation
         view = View(self.reference.draws, (self.reference.columns, values))
-        if simulation is None:
-            quantity = decision.quantity(view)
-        else:
-            rows = representative_rows(np.argsort(values[:, 0]), weights, _SIMULATED_DRAWS)
-            quantity = decision.simulate(view.at(rows), min(simulation.repeats, _MOST_REPEATS), simulation.seed)
-            weights = np.full(len(quantity), 1 / len(quantity))
-        if decision.has_units(quantity.shape[1:]):
-            quantities = list(np.ascontiguousarray(np.moveaxis(quantity[:, self.units], 1, 0)))
-        else:
-            quantities = [quantity]
-        return [p.on(q, weights).solve(best) for p, q, best in zip(self.problems, quantities, self.best, strict=True)]
+        return self.reference.best_actions_on(view, weights, dict(zip(self.units.tolist(), self.best, strict=True)))
 
 
 def attribute(approx: DecisionDraws, regret_of: RegretOf, rng: np.random.Generator) -> Attribution:
