@@ -23,12 +23,16 @@ _ROUNDING = 1e-11
 
 @dataclass(frozen=True)
 class _Probe:
-    """One direction's natural ``step``, the ``curvature`` of the risk along it, and the ``worth`` of knowing a draw."""
+    """One direction's natural ``step``, the ``curvature`` of the risk along it, and the ``worth`` of knowing a draw.
+
+    The step may have been ended by a chance constraint, or by a wall in the loss that is the same for all draws.
+    """
 
     step: float
     curvature: float
     worth: float
-    constrained: bool = False
+    constrained: bool
+    walled: bool
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,9 +60,13 @@ class Scale:
         line = _Line(problem.thinned(point), point, binding)
         directions = region.directions(point)
         found = {}
-        for element, vector, ahead, behind in zip(*vars(directions).values(), strict=True):
-            if probe := line.probe(vector, ahead) or line.probe(-vector, behind):
-                found[element] = probe
+        for at, (element, vector) in enumerate(zip(directions.elements, directions.vectors, strict=True)):
+            probes = [line.probe(vector, directions.ahead[at])]
+            # The distance to a wall says nothing about the decision.
+            if not probes[0] or probes[0].walled:
+                probes.append(line.probe(-vector, directions.behind[at]))
+            if any(probes):
+                found[element] = max(filter(None, probes), key=lambda probe: probe.step)
         worths = [probe.worth for probe in found.values() if probe.worth > 0]
         # The median keeps one vague element from making the search careless about the others.
         risk = float(np.median(worths)) if worths else 0.01 * (line.size or 1.0) / region.dimension
@@ -86,10 +94,10 @@ class _Line:
         self.margins = [(c, c.margins(problem.quantity, point) * 1.0) for c in constraints]
 
     def _change(self, move: Array) -> tuple[float, float]:
-        """The change in the risk, and the spread of the change in the loss; infinite beyond a wall."""
+        """The change in the risk, and the spread over the draws of the change in the loss."""
         losses = self.problem.losses(self.point + move)
         if not np.isfinite(losses.sum()):
-            return np.inf, np.inf
+            return np.inf, np.inf if np.isfinite(losses).any() else 0.0
         return self.problem.risk(losses, self.problem.weights) - self.level, _spread(losses - self.losses)
 
     def _shifts_constraint(self, move: Array) -> bool:
@@ -111,8 +119,9 @@ class _Line:
         last_change, last_spread = self._change(last * vector)
         while np.isfinite(last_change):
             (change, spread), ratio = self._change(step * vector), step / last
-            spread = spread if np.isfinite(spread) else ratio * last_spread
             bend = 2 * abs(change - ratio * last_change) / (1 - 1 / ratio)
+            walled = bend > 2 * ratio**2 * spread + floor
+            spread = spread if np.isfinite(change) else ratio * last_spread
             curved, constrained = bend > 2 * spread + floor, self._shifts_constraint(step * vector)
             if (curved or constrained) and step == first:
                 break
@@ -123,7 +132,7 @@ class _Line:
                 worth = spread**2 / max(bend, spread) if spread > floor else 0.0
                 if constrained:
                     worth = max(worth, ratio * abs(last_change) / len(self.point))
-                return _Probe(step, bend / step**2, worth, constrained)
+                return _Probe(step, bend / step**2, worth, constrained, walled)
             last, last_change, last_spread = step, change, spread
             step = room if 2 * _GROWTH * step > room else _GROWTH * step
         return None
