@@ -113,7 +113,7 @@ class Descent:
             constraints.append(
                 {
                     "type": "ineq",
-                    "fun": lambda scaled: np.clip(problem.slack(place(scaled)) / norms, -1e30, 1e30) - 2 * accuracy,
+                    "fun": lambda scaled: np.clip(problem.slack(place(scaled)) / norms, -1e30, 1e30),
                     "jac": lambda scaled: gradients(scaled)[1:] / norms[:, None],
                 }
             )
@@ -135,16 +135,19 @@ class Descent:
             self.point, self.cost = point, float(values[0])
 
     def _approach(self, end: Array) -> None:
-        """SLSQP may end a little outside a chance constraint: bisect between there and the best allowed point."""
-        if np.isinf(self.cost):
-            self.point = end
-        elif not self.problem.allows(end):
-            for _ in range(20):
-                middle = (self.point + end) / 2
-                if (cost := self.problem.cost(middle)) < self.cost:
-                    self.point, self.cost = middle, cost
-                else:
-                    end = middle
+        """SLSQP ends a little to either side of a chance constraint: step inside it, and bisect back."""
+        problem, lengths = self.problem, self.scale.lengths
+        if problem.allows(end):
+            return
+        normals = self._linear[2][:, 1:] * lengths[:, None]
+        inward = lengths * (normals / (np.linalg.norm(normals, axis=0) + 1e-300) @ (problem.slack(end) < 0))
+        trials = (self.region.nearest(end + 4.0**power * inward, lengths) for power in range(-9, 2))
+        inside = next(filter(problem.allows, trials), self.point)
+        for _ in range(12):
+            middle = (inside + end) / 2
+            inside, end = (middle, end) if problem.allows(middle) else (inside, middle)
+        if (cost := problem.cost(inside)) <= self.cost:
+            self.point, self.cost = inside, cost
 
     def is_optimum(self, rng: np.random.Generator) -> bool:
         """Whether SLSQP converged, and nearby points show the smooth functions that it assumes.

@@ -1,5 +1,6 @@
 """Local and global searches for the vector of least cost, and the evidence that they have found it."""
 
+import itertools
 from dataclasses import replace
 
 import numpy as np
@@ -15,7 +16,7 @@ from vbdecide.decisions.actions.search.scale import Scale
 _PRECISE, _LOOSE = 1e-6, 3e-4
 #: Two searches of a rough risk agree if they differ by this share of EVPI, a twenty-fifth of the default tolerance.
 _AGREEMENT = 2e-3
-_MOST_STARTS, _MOST_OPTIMA, _MOST_RESTARTS = 12, 3, 4
+_MOST_STARTS, _MOST_OPTIMA, _MOST_RESTARTS, _MOST_JUMPS = 12, 3, 4, 30
 #: Differential evolution needs a number of evaluations that grows with the square of the dimension.
 _MOST_EVOLVED = 12
 #: For EVPI: the actions tried on all draws at once, and the evaluations after which no further draw is solved.
@@ -39,8 +40,32 @@ class Search:
             start = descent.point
         return descent
 
+    def hop(self, descent: Descent, most_jumps: int | None = None) -> list[Descent]:
+        """Look for better valleys by changing one or two elements at a stroke. Gives their bottoms, best first.
+
+        With S-shaped responses each set of funded channels is a valley, and they are far too many to scatter over.
+        """
+        ends, point, cost = [descent], descent.point, descent.cost
+        for _ in range(10 * self.region.dimension):
+            few, jumps = self.problem.thinned(point), self.region.jumps(point, self.rng, most_jumps)
+            self.evaluations += len(jumps)
+            jumps = sorted(jumps, key=few.risk_of)
+            promising = itertools.islice((jump for jump in jumps if _concave_between(few, point, jump)), _MOST_JUMPS)
+            ranked = sorted(((self._cost(jump), jump) for jump in promising), key=lambda pair: pair[0])
+            if ranked and ranked[0][0] < cost:
+                cost, point = ranked[0]
+                continue
+            starts = [jump for value, jump in ranked[:_MOST_OPTIMA] if np.isfinite(value)]
+            starts += [] if point is ends[0].point else [point]
+            ends = sorted([*ends, *map(self.descend, starts)], key=lambda end: end.cost)
+            if not ends[0].cost < cost - self._tolerance:
+                break
+            point, cost = ends[0].point, ends[0].cost
+        return ends
+
     def settle(self, descent: Descent) -> tuple[Array, bool]:
-        """The optimum near the end of the last descent, and whether there is evidence that it is one."""
+        """The optimum near the end of a descent, and whether there is evidence that it is one."""
+        self.scale = descent.scale
         point, found = (descent.point, True) if descent.is_optimum(self.rng) else self._settle_rough(descent.point)
         snapped, slight = self.region.snapped(point, self.scale.lengths), _PRECISE * self.scale.risk
         return snapped if self._cost(snapped) <= self._cost(point) + slight else point, found
@@ -55,7 +80,8 @@ class Search:
 
     def _slsqp(self, start: Array, step: float) -> Descent:
         # A difference quotient's error, and so what SLSQP can resolve, grows with the square of its step.
-        finest, coarsest = (max(share, 0.1 * step**2) * self.region.dimension for share in (_PRECISE, self.precision))
+        resolvable = max(0.1 * step**2 * self.region.dimension, self.scale.noise / 20)
+        finest, coarsest = (max(share * self.region.dimension, resolvable) for share in (_PRECISE, self.precision))
         descent = Descent(self.problem, self.region, self.scale, start, step, (finest, coarsest))
         self.evaluations += descent.evaluations
         return descent
@@ -98,7 +124,7 @@ class Search:
                 if (value := self._cost(trial := self.region.nearest(point + step * move, lengths))) < cost:
                     point, cost = trial, value
             step *= 2 if cost < before - self._tolerance / 10 else 1 / 4
-            if step < min(10 * self.precision, 1e-4):
+            if step < min(10 * self.precision, 1e-4) + self.scale.noise / self.region.dimension:
                 break
         return cost, point
 
@@ -131,6 +157,12 @@ class Search:
         return region.nearest(result.x, lengths) if result.fun < 0 else point, bool(result.success)
 
 
+def _concave_between(problem: Objective, one: Array, other: Array) -> bool:
+    """Whether the risk midway lies above the chord, as it never does within one convex valley."""
+    first, middle, last = (problem.risk_of(point) for point in (one, (one + other) / 2, other))
+    return bool(np.isfinite(last) and middle - (first + last) / 2 > 1e-3 * abs(last - first) + 1e-12 * abs(first))
+
+
 def local_optimum(problem: Objective, region: Polytope, start: Array) -> Array:
     """The optimum that a search from ``start`` reaches."""
     search = Search(problem, region, _LOOSE)
@@ -141,11 +173,10 @@ def local_optimum(problem: Objective, region: Polytope, start: Array) -> Array:
 
 def optima(problem: Objective, region: Polytope, start: Array | None) -> list[Array]:
     """The best action, then other local optima. Raises if the search cannot show that it has ended."""
-    ends = []
-    for point in _starts(problem, region, start):
-        search = Search(problem, region, _PRECISE)
-        ends.append((search, search.descend(point)))
-    (search, descent), *others = sorted(ends, key=lambda end: end[1].cost)
+    search, starts = Search(problem, region, _PRECISE), _starts(problem, region, start)
+    descent, *others = sorted(map(search.descend, starts), key=lambda end: end.cost)
+    if others:
+        descent, *others = [*search.hop(descent)[: 3 * _MOST_OPTIMA], *others]
     best, found = search.settle(descent)
     require_allowed([problem.cost(best)])
     if not found:
@@ -153,7 +184,7 @@ def optima(problem: Objective, region: Polytope, start: Array | None) -> list[Ar
             "Searches for the best action stopped at different places, as happens where the loss jumps or is infinite. "
             "Give limits as bounds or constraints of vb.actions.Box or Budget, and smooth the loss."
         )
-    return [best, *(other.point for _, other in others if np.isfinite(other.cost))]
+    return [best, *(other.point for other in others if np.isfinite(other.cost))]
 
 
 def _starts(problem: Objective, region: Polytope, start: Array | None) -> list[Array]:
@@ -195,7 +226,9 @@ def informed_losses(problem: Objective, region: Polytope, best: Array, fewest: i
     rng = np.random.default_rng(0)
     around = best + 2 * scale.lengths * rng.standard_normal((_KNOWN_ACTIONS, len(best)))
     known = [best, *region.scatter(_KNOWN_ACTIONS, rng), *(region.nearest(point, scale.lengths) for point in around)]
+    known += (jumps := region.jumps(best, rng, _KNOWN_ACTIONS))
     ceilings, nearest = least_among(problem, known, problem.quantity, problem.losses(best))
+    many_valleys = not problem.convex and any(_concave_between(problem, best, jump) for jump in jumps[:_MOST_JUMPS])
     least: list[float] = []
     evaluations = 0
     for row, ceiling in enumerate(ceilings):
@@ -204,7 +237,9 @@ def informed_losses(problem: Objective, region: Polytope, best: Array, fewest: i
         search = Search(alone := problem.knowing(row), region, _LOOSE, scale)
         # A draw for which the best action fails keeps it, so that the chance of failure stays within its limit.
         if alone.allows(best):
-            ceiling = min(ceiling, alone.cost(search.settle(search.descend(known[max(nearest[row], 0)]))[0]))
+            descent = search.descend(known[max(nearest[row], 0)])
+            descent = search.hop(descent, _KNOWN_ACTIONS)[0] if many_valleys else descent
+            ceiling = min(ceiling, alone.cost(search.settle(descent)[0]))
         least.append(ceiling)
         evaluations += search.evaluations
     return np.array(least)

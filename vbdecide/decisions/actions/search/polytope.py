@@ -11,7 +11,8 @@ from vbdecide.core.types import Array
 
 #: Two sums that differ by this share of their terms differ only by rounding.
 _ROUNDING = 1e-12
-_MOST_EXCHANGES = 30
+#: Past these numbers of pairs of elements, short moves and jumps take a random share of the pairs.
+_MOST_EXCHANGES, _MOST_PAIRS = 60, 5000
 
 
 @dataclass(frozen=True, eq=False)
@@ -166,9 +167,27 @@ class Polytope:
         axes = np.eye(len(lengths))
         if self.total is None:
             return [sign * lengths[at] * axes[at] for at in self.free for sign in (1, -1)]
-        pairs = list(itertools.combinations(self.free, 2)) if len(self.free) ** 2 <= 4 * _MOST_EXCHANGES else []
+        pairs = list(itertools.combinations(self.free, 2)) if len(self.free) ** 2 <= 2 * _MOST_EXCHANGES else []
         pairs = pairs or list(itertools.pairwise(rng.permutation(self.free)))
         return [sign * min(lengths[i], lengths[j]) * (axes[i] - axes[j]) for i, j in pairs for sign in (1, -1)]
+
+    def jumps(self, point: Array, rng: np.random.Generator, most: int | None = None) -> list[Array]:
+        """Far points that differ from ``point`` mainly in one or two elements, in random order.
+
+        In a box one element crosses its range. Under a total two elements trade amounts, or one is dropped or
+        given a usual amount while the others are rescaled.
+        """
+        offsets, axes = point - self.low, np.eye(len(point))
+        if self.total is None:
+            shares = np.linspace(0, 1, 9)
+            found = [offsets + (share * self.span[i] - offsets[i]) * axes[i] for i in self.free for share in shares]
+        else:
+            pairs = rng.permutation(list(itertools.combinations(self.free, 2)))[: most or _MOST_PAIRS]
+            found = [offsets + (offsets[j] - offsets[i]) * (axes[i] - axes[j]) for i, j in pairs]
+            usual = offsets @ offsets / offsets.sum()
+            changed = [offsets + (amount - offsets[i]) * axes[i] for i in self.free for amount in (0, usual)]
+            found += [amounts * offsets.sum() / amounts.sum() for amounts in changed if amounts.sum() > 0]
+        return [self.nearest(self.low + found[at]) for at in rng.permutation(len(found))[:most]]
 
     def scatter(self, count: int, rng: np.random.Generator) -> list[Array]:
         """A central point, then ``count`` spread over the set."""
