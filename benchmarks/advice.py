@@ -1,7 +1,8 @@
 """Does refitting as advised halve the regret, and is a refit advised where some family would be safe?
 
-Every model is fitted by mean-field, full-rank and Laplace, and by a mean-field fit that stopped early. Each affected
-report's advice is then followed. A seed changes the data as well as the fits.
+Every model is fitted by mean-field, full-rank and Laplace, and by a mean-field fit that stopped early. The mean-field
+fits are also judged from their draws alone. Each affected report's advice is then followed. A seed changes the data
+as well as the fits.
 
 python -m benchmarks.advice [seed] [--all]
 """
@@ -19,6 +20,7 @@ from vbdecide.distributions.densities import Gaussian
 
 L = vb.losses
 FAMILIES = ("meanfield", "fullrank", "student_t", "mixture", "linear_response", "laplace")
+JUDGED = ("meanfield", "fullrank", "laplace", "stopped early")
 
 
 def _plain(log_density, **params):
@@ -108,9 +110,14 @@ def cases(seed):
             loss = [L.Quantile(0.95), L.Quantile(0.025), L.IntervalScore(0.95), L.Quantile(0.99)][rng.integers(4)]
             decision = vb.Decision(loss, quantity)
             reports = {method: vb.evaluate(fit, decision, fixed, rng=rng) for method, fit in fits.items()}
-            for method in ("meanfield", "fullrank", "laplace", "stopped early"):
-                if method in reports and reports[method].verdict == "affected":
-                    yield Case(f"{name}, {method}, {decision}", reports[method], reports)
+            judged = {method: reports[method] for method in JUDGED if method in reports}
+            for method in ("meanfield", "stopped early"):
+                draws = fits[method].sample(4000, rng=rng)
+                judged[f"{method} without the model"] = vb.evaluate(draws, decision, reference.draws, rng=rng)
+            refits = {family: reports[family] for family in FAMILIES if family in reports}
+            for method, report in judged.items():
+                if report.verdict == "affected":
+                    yield Case(f"{name}, {method}, {decision}", report, refits)
 
 
 def main(seed=0, show_all=False):

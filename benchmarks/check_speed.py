@@ -26,7 +26,7 @@ def timed(count, rng):
     means, noise = rng.normal(0, 2, count), rng.normal(size=(CHAINS, LENGTH, count))
     chains = means + signal.lfilter([np.sqrt(1 - 0.3**2)], [1, -0.3], noise, axis=1)
     fit = {"x": means + rng.choice([1, 1, 0.5], count) * rng.normal(size=(CHAINS * LENGTH, count))}
-    peer, _ = cpu_seconds(lambda: arviz.summary(arviz.convert_to_datatree({"x": chains})))
+    peer, _ = cpu_seconds(lambda: arviz.summary(arviz.convert_to_dataset({"x": chains})))
     reference = vb.Draws({"x": chains.reshape(-1, count)}, chains=CHAINS)
     return peer, *cpu_seconds(lambda: vb.check(fit, reference, rng=0))
 

@@ -1,6 +1,8 @@
+import io
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -47,6 +49,8 @@ def test_exit_status_and_json(capsys):
         ("good.csv", [*LIMIT, "--plot", "nowhere/out.png"], "Cannot write"),
         ("good.csv", [*LIMIT, "--html", "narrow.csv"], "end its name with .html"),
         ("good.csv", [*LIMIT, "--of", "y"], "given twice"),
+        ("good.csv", [*LIMIT, "--data", "good.csv"], "--model"),
+        ("good.csv", [*LIMIT, "--model", "absent.stan"], "absent.stan"),
         ("nan.csv", LIMIT, "NaN"),
         ("point.csv", LIMIT, "point"),
     ],
@@ -87,3 +91,42 @@ def test_losses_are_listed(capsys):
 def test_importing_the_package_and_the_command_loads_no_heavy_library():
     code = "import sys, vbdecide.cli; print(sorted({'numpy', 'scipy', 'pandas', 'ot'} & set(sys.modules)))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"
+
+
+def test_check_needs_no_decision(tmp_path, capsys):
+    reference = ["--reference", "chain_1.csv", "chain_2.csv"]
+    assert main(["check", str(tmp_path / "narrow.csv"), *reference, "--json", "--strict", "--html", "o.html"]) == 1
+    assert vb.Check.from_json(capsys.readouterr().out).elements["x"]["interval"].verdict == "affected"
+    page = (tmp_path / "o.html").read_text()
+    assert "narrow.csv" in page and tmp_path.name not in page
+    assert main(["check", "narrow.csv", *reference, "--variables", "y"]) == 0
+    assert "Checked 1 parameter " in capsys.readouterr().out
+
+
+def test_files_of_one_name_keep_only_the_folder_that_tells_them_apart(tmp_path, capsys):
+    for folder, name in (("a", "narrow.csv"), ("b", "good.csv")):
+        (tmp_path / folder).mkdir()
+        (tmp_path / name).rename(tmp_path / folder / "fit.csv")
+    fits = [str(tmp_path / folder / "fit.csv") for folder in "ab"]
+    assert main(["compare", *fits, "--reference", "chain_1.csv", *LIMIT, "--json"]) == 0
+    assert vb.Comparison.from_json(capsys.readouterr().out).approximations == [str(Path(f, "fit.csv")) for f in "ab"]
+
+
+def test_a_name_prints_under_any_encoding(tmp_path, monkeypatch):
+    pd.DataFrame({"β": np.random.default_rng(0).normal(size=1000)}).to_csv("beta.csv", index=False)
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(written := io.BytesIO(), encoding="cp1252"))
+    assert main(["evaluate", "beta.csv", "--reference", "beta.csv", "--loss", "squared", "--of", "β"]) == 0
+    assert rb"\u03b2" in written.getvalue()
+
+
+def test_no_output_overwrites_an_input(tmp_path, capsys):
+    before = (tmp_path / "good.csv").read_bytes()
+    (tmp_path / "link.png").symlink_to("good.csv")
+    assert evaluate("good.csv", *LIMIT, "--plot", "link.png") == 2
+    assert "one of the inputs" in capsys.readouterr().err
+    report = vb.evaluate("good.csv", vb.Decision("squared", "x"), "chain_1.csv", rng=0)
+    with pytest.raises(vb.InputError, match="other than a saved result"):
+        report.save("good.csv")
+    assert (tmp_path / "good.csv").read_bytes() == before
+    for _ in range(2):
+        report.save("report.txt")

@@ -43,12 +43,27 @@ def test_every_kind_of_report_loads_back_whole(approx, decision, reference, tmp_
     assert report.to_json() == vb.evaluate(approx, decision, reference, rng=0).to_json()
 
 
-def test_reports_stored_in_format_1_still_open():
-    path = Path(__file__).with_name("stored_format_1.json")
-    reports = vb.Comparison.load(path).reports.values()
-    for report, stored in zip(reports, json.loads(path.read_text())["comparison"], strict=True):
-        assert json.loads(report.to_json()).items() >= (stored["report"] | {"format_version": 2}).items()
-        assert str(report).startswith(stored["report"]["verdict"].upper())
+def holds(new, old):
+    """Whether everything stored is still there, whatever was added."""
+    if isinstance(old, dict):
+        return all(key in new and holds(new[key], value) for key, value in old.items() if key != "format_version")
+    return len(new) == len(old) and all(map(holds, new, old)) if isinstance(old, list) else new == old
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_comparison_of_each_format_opens_whole_prints_and_plots(version):
+    path = Path(__file__).with_name(f"stored_format_{version}.json")
+    comparison = vb.Comparison.load(path)
+    assert holds(json.loads(comparison.to_json()), json.loads(path.read_text()))
+    assert str(comparison) and comparison.plot().axes
+    for report in comparison.reports.values():
+        assert str(report).startswith(report.verdict.upper()) and report.plot().axes
+        assert set(report.affected_metrics) == {name for name, m in report.metrics.items() if m.status == "affected"}
+
+
+def test_a_stored_check_opens_whole():
+    path = Path(__file__).with_name("stored_check_format_2.json")
+    assert holds(json.loads(vb.Check.load(path).to_json()), json.loads(path.read_text()))
 
 
 @pytest.mark.parametrize(

@@ -59,7 +59,7 @@ def acceptability(
     reports = [judged_reports(comparison, step)[chosen] for step in steps]
     with drawing(axes, (DOUBLE, 2.6), columns=2) as canvas:
         chances, worth = canvas.panels
-        canvas.headline(fold(f"The reference and {chosen}", 100, 1) + doubt(reports))
+        canvas.headline(fold(f"Approximation: {chosen}", 100, 1) + doubt(reports))
         entries = _draw_chances(chances, at, [report.probability_best or {} for report in reports])
         for side, field in zip(_SIDES, ("evpi", "approximation_evpi"), strict=True):
             _draw_curve(worth, at, [getattr(report, field) for report in reports], {"color": INK} | _SIDES[side])

@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from vbdecide.evaluation.report import opening
+from vbdecide.evaluation.report import opening, wording
 from vbdecide.evaluation.report.report import Report
 from vbdecide.plots.canvas import (
     ACCENT,
@@ -119,8 +119,13 @@ def _draw_causes(panel: Axes, report: Report, unit: str) -> None:
         return note(panel, "There is no regret beyond Monte Carlo noise, so nothing to explain.", 26)
     if not report.attribution:
         return note(panel, "The regret could not be split into causes; see the report's notes.", 26)
+    if report.cause and report.cause.kind == "missed_mode":
+        mass = wording.percent(report.cause.size)
+        return note(
+            panel, f"A missed mode, with {mass} of the probability. No repair of a mean or an sd would restore it.", 24
+        )
     parts, shares = zip(*report.attribution.items(), strict=True)
-    colours = [ACCENT if part == report.driver else PALE for part in parts]
+    colours = [ACCENT if part == report.driver and report.attribution[part] > 0 else PALE for part in parts]
     panel.barh(parts, shares, 0.6, color=colours, edgecolor=GREY, linewidth=0.5)
     for row, share in enumerate(shares):
         alone = parts[row] == "dependence" and len(report.decision["elements"]) == 1

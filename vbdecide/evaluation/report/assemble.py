@@ -47,6 +47,8 @@ def assemble(fit: Fit, settled: Settled, rng: np.random.Generator, budget: Compu
     drawn["labels"] = [names.text(option) for option in options] if drawn["axis"] == "list" else None
     actions = [finding.action for finding in findings.units]
     delivered, regret = _risk(truth, actions), total.regret.value
+    # A loss that states a level has a tolerance even where EVPI has no upper limit.
+    has_scale = math.isfinite(total.evpi.high) or truth.decision.loss.states_level
     units = judged_units(settled, names)
     extras = _of_choice(settled, names, budget)
     notes = [*notes_on(fit, settled), *explained.notes, *([] if budget.left else [_CUT_SHORT])]
@@ -59,7 +61,7 @@ def assemble(fit: Fit, settled: Settled, rng: np.random.Generator, budget: Compu
         evpi=total.evpi,
         tolerance=total.tolerance.value,
         tolerance_interval=total.tolerance,
-        share_of_evpi=regret / total.evpi.value if total.evpi.value > 0 and math.isfinite(total.evpi.high) else None,
+        share_of_evpi=regret / total.evpi.value if total.evpi.value > 0 and has_scale else None,
         share_of_risk=regret / delivered.value if delivered.value > 0 else None,
         promised_risk=_risk(approx, actions),
         delivered_risk=delivered,

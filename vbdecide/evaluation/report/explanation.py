@@ -100,8 +100,8 @@ def _cause(
     symptom, cancels = symptom_of(approx, truth, at, finding, rng)
     carriers = Carriers(approx, truth, _explanatory(settled, model, refits), at, finding)
     named = carriers.most_wrong(symptom)
-    subject = samples if truth.problems[at].quantity.ndim == 1 else carriers.column(named[0])
-    size = size_of(symptom, *subject)
+    element = None if truth.problems[at].quantity.ndim == 1 else carriers.names[named[0]]
+    size = size_of(symptom, *(carriers.column(named[0]) if element else samples))
     kind: Kind = symptom
     if missed := max(missed_mass(*view) for view in (samples, *map(carriers.column, named))):
         kind, size = "missed_mode", missed
@@ -113,7 +113,7 @@ def _cause(
         variables = [carriers.names[i] for i in carriers.most_dependent()]
     else:
         variables = carriers.named(named, symptom)
-    return Cause(kind, symptom, size, tuple(variables), cancels)
+    return Cause(kind, symptom, size, element, tuple(variables), cancels)
 
 
 def _explanatory(settled: Settled, model: BaseModel | None, refits: Refits | None) -> Columns:

@@ -39,9 +39,9 @@ def sentences(report: ReportFields) -> list[str]:
 def _meaning_of_evpi(report: ReportFields) -> str:
     if report.share_of_evpi is None or not (columns := report.decision.get("columns")):
         return ""
-    return (
-        f"EVPI is the value of knowing {listed(columns, 3)} exactly: for a column of predictive draws, noise and all."
-    )
+    elements = report.decision["elements"]
+    known = listed(elements if len(elements) <= 3 else columns, 3)
+    return f"EVPI is the value of knowing {known} exactly: for a column of predictive draws, noise and all."
 
 
 def finding(report: ReportFields) -> list[str]:
@@ -153,11 +153,8 @@ def cause(report: ReportFields) -> str:
         return ""
     if (found := report.cause) is None:
         return f"Cause: mainly the {_PARTS[report.driver]}." if report.driver else ""
-    quantity, variables = report.decision["quantity"], listed(found.variables)
-    if report.decision["measured"] != quantity:
-        quantity = found.variables[0]
-    elif report.units is not None:
-        quantity = f"unit {report.decision['unit']}"
+    whole = report.decision["quantity"] if report.units is None else f"unit {report.decision['unit']}"
+    quantity, variables = found.element or whole, listed(found.variables)
     carried = f" The error lies mainly in {variables}." * (variables != quantity)
     if found.kind == "missed_mode":
         text = f"a missed mode. The fit all but leaves out a separate mode of {variables} that holds "
@@ -174,6 +171,8 @@ def cause(report: ReportFields) -> str:
 
 
 def _symptom(found: Cause, subject: str) -> str:
+    if math.isnan(found.size):
+        return f"{subject} differs from the reference's constant"
     if found.symptom == "location":
         return f"the mean of {subject} is {_rounded(abs(found.size))} sd too {'high' if found.size > 0 else 'low'}"
     if found.symptom == "scale":
@@ -195,6 +194,8 @@ def advice(report: ReportFields) -> str:
         return "Advice: act on the reference, as nothing shows that a refit would do much better."
     if found.regret is None:
         outlook = "which gives each mode a component"
+    elif any_broken(report.constraints):
+        outlook = "which should bring the action near the reference's"
     elif found.regret <= report.tolerance:
         outlook = "which should bring the cost within the tolerance"
     else:

@@ -45,13 +45,14 @@ class Names:
 
     def summary(self, action: Any, best: Any, unit: int) -> DecisionSummary:
         decision, columns = self.decision, {name: at[:_MOST_NAMED] for name, at in self.approx.columns.items()}
-        scalar = self.problem.quantity.ndim == 1
+        scalar, unnamed = self.problem.quantity.ndim == 1, decision.of is None and decision.predictive is None
+        quantity = next(iter(columns)) if unnamed else decision.quantity_name
         return {
             "name": str(decision),
             "loss": repr(decision.loss),
             "risk": repr(decision.risk),
-            "quantity": decision.quantity_name,
-            "measured": decision.quantity_name if scalar else "loss of the action minus its closest rival's",
+            "quantity": quantity,
+            "measured": quantity if scalar else "loss of the action minus its closest rival's",
             "elements": column_names(self.approx.draws, columns)[:_MOST_NAMED],
             "unit": self.units[unit] if self.units else None,
             "action_text": self.text(action, best),

@@ -37,6 +37,8 @@ class Cause:
     size
         The missed mode's probability. Otherwise, for location the error in reference sds, for scale the ratio of
         the sds, and for shape the error in the width of the central 99%, as a ratio too.
+    element
+        The element that ``size`` describes, where the quantity is a vector.
     variables
         The elements whose error carries the regret, the main one first; or their variables, if it is spread
         over many.
@@ -47,6 +49,7 @@ class Cause:
     kind: Kind
     symptom: Kind
     size: float
+    element: str | None
     variables: tuple[str, ...]
     cancels: bool
 
@@ -89,11 +92,11 @@ def _spanning(sample: Sample, count: int) -> Array:
 
 
 def size_of(symptom: Kind, fit: Sample, true: Sample) -> float:
-    """The ``size`` of a :class:`Cause`, from one-dimensional samples."""
+    """The ``size`` of a :class:`Cause`, from one-dimensional samples; NaN if the reference has no spread."""
     if symptom == "shape":
         ours, theirs = (float(np.ptp(side.quantile(np.array([0.005, 0.995])))) for side in (fit, true))
-        return ours / (theirs or 1e-300)
-    return float((fit.mean - true.mean if symptom == "location" else fit.sd) / (true.sd or 1e-300))
+        return ours / (theirs or np.nan)
+    return float((fit.mean - true.mean if symptom == "location" else fit.sd) / (true.sd or np.nan))
 
 
 class Carriers:
@@ -145,15 +148,15 @@ class Carriers:
         return list(dict.fromkeys(self.owners[at] for at in np.argsort(-harms) if harms[at] >= harms.max() / 3))
 
     def _harms(self, symptom: Kind) -> Array:
-        errors = np.abs(self.fit.mean - self.true.mean) if symptom == "location" else self._centred_distances
+        errors = np.abs(self.fit.mean - self.true.mean) if symptom == "location" else self._distances
         return np.asarray(self.effects * errors / (self.true.sd + 1e-300))
 
     @cached_property
-    def _centred_distances(self) -> Array:
-        """Each element's Wasserstein-2 distance, leaving out the error in its mean."""
+    def _distances(self) -> Array:
+        """Each element's Wasserstein-2 distance."""
         levels = (np.arange(200) + 0.5) / 200
         gaps = [np.subtract(*(side.quantile(levels) for side in self.column(at))) for at in range(len(self.names))]
-        return np.asarray(np.std(gaps, axis=1))
+        return np.asarray(np.sqrt(np.mean(np.square(gaps), axis=1)))
 
     def most_dependent(self) -> list[int]:
         """The two elements whose correlation is most wrong, counting their effects."""

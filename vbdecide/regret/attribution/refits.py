@@ -119,7 +119,9 @@ class Refits:
         if meanfield:
             narrowed = self._conditional_sd if self.whole else np.minimum(sd, best.sd)
             best = Gaussian(best.mean, narrowed)
-        return self._forecast(best, self._misfit(self._gaussian), sd)
+        misfit = self._misfit(self._gaussian)
+        # Without the density, only an error of several sds is beyond what a converged fit could make.
+        return self._forecast(best, misfit if self.log_densities else max(misfit, 1.0), sd)
 
     def fullrank(self) -> float:
         """The regret of a Gaussian with any covariance."""
@@ -206,8 +208,10 @@ def _describes(model: BaseModel, sides: list[Draws], read: list[str]) -> bool:
 
 
 def _is_regular(rows: Array) -> bool:
-    """Whether the rows are finite and fill their space, as a Gaussian's would."""
-    return bool(np.isfinite(rows).all() and np.linalg.eigvalsh(_correlation(rows))[0] > 1e-10)
+    """Whether the rows are finite, are not counts, and fill their space, as a Gaussian's would."""
+    if not np.isfinite(rows).all() or (rows % 1 == 0).all(axis=0).any():
+        return False
+    return bool(np.linalg.eigvalsh(_correlation(rows))[0] > 1e-10)
 
 
 def _correlation(rows: Array) -> Array:
