@@ -44,6 +44,10 @@ def test_constants_and_jacobians_raise_no_alarm(seed):
     density = 100 - tau + np.log(tau) - 0.5 * np.sum(raw**2, axis=1)
     draws = vb.Draws({"tau": tau, "x": tau[:, None] * raw}, source=Source(log_density=density))
     assert check_same_posterior(draws, model, vb.Reference.from_draws(draws)) is None
+    with pytest.raises(vb.InputError, match="other data"):
+        check_same_posterior(
+            draws, model, vb.Reference.from_draws(draws.replace({"tau": 3 * tau, "x": 3 * draws["x"]}))
+        )
 
 
 def test_a_wall_in_the_density_raises_no_alarm():

@@ -122,7 +122,8 @@ def _is_of_another_density(model: BaseModel, reference: Reference) -> bool:
     """Whether the log densities differ, and the reference's draws then fail Stein's identities for ``model``.
 
     For draws of p and a smooth field f, the mean of f . grad log p + div f is 0, however the sampler
-    parameterised p (Gorham and Mackey 2015). Two fields are tried: a shift and a stretch.
+    parameterised p (Gorham and Mackey 2015). The fields are a stretch, and shifts in the directions that
+    the densities' difference and the mean gradient suggest; the last needs more draws than dimensions.
     """
     if not model.differentiable or _agree(model, _spread_rows(reference.draws, _FIRST_ROWS), reference.model):
         return False
@@ -131,15 +132,17 @@ def _is_of_another_density(model: BaseModel, reference: Reference) -> bool:
         return False
     # One half of the draws chooses the fields, so that the other half tests them without bias.
     half = draws.n_draws // 2
-    chooser, z = np.split(np.asarray(_points(model, draws)), [half])
-    centre = np.median(chooser, axis=0)
-    shift = (differences[:half] - differences[:half].mean()) @ (chooser - centre)
+    z = np.asarray(_points(model, draws))
     gradients = model.logp_and_grad(z)[1]
+    offsets = z - np.median(z[:half], axis=0)
     # The identities fail at a wall in the density.
-    if not (np.isfinite(gradients).all() and np.isfinite(model.logp(2 * z - centre)).all()):
+    if not (np.isfinite(gradients).all() and np.isfinite(model.logp((z + offsets)[half:])).all()):
         return False
+    along_difference = (differences[:half] - differences[:half].mean()) @ offsets[:half]
+    along_gradient = np.linalg.lstsq(gradients[:half], np.ones(half))[0]
+    stretch = np.sum(gradients * offsets, axis=1) + model.dim
     testers = draws.rows(np.arange(half, draws.n_draws))
-    for terms in gradients @ shift, np.sum(gradients * (z - centre), axis=1) + model.dim:
+    for terms in gradients[half:] @ along_difference, gradients[half:] @ along_gradient, stretch[half:]:
         sample = Sample.of(terms, testers)
         if sample.effective_size >= _FIRST_ROWS and abs(sample.mean) > _STANDARD_ERRORS * sample.standard_error(terms):
             return True
