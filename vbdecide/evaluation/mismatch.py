@@ -122,8 +122,7 @@ def _is_of_another_density(model: BaseModel, reference: Reference) -> bool:
     """Whether the log densities differ, and the reference's draws then fail Stein's identities for ``model``.
 
     For draws of p and a smooth field f, the mean of f . grad log p + div f is 0, however the sampler
-    parameterised p (Gorham and Mackey 2015). The fields are a stretch, and shifts in the directions that
-    the densities' difference and the mean gradient suggest; the last needs more draws than dimensions.
+    parameterised p (Gorham and Mackey 2015). The fields tried are a stretch and a few shifts.
     """
     if not model.differentiable or _agree(model, _spread_rows(reference.draws, _FIRST_ROWS), reference.model):
         return False
@@ -138,15 +137,23 @@ def _is_of_another_density(model: BaseModel, reference: Reference) -> bool:
     # The identities fail at a wall in the density.
     if not (np.isfinite(gradients).all() and np.isfinite(model.logp((z + offsets)[half:])).all()):
         return False
-    along_difference = (differences[:half] - differences[:half].mean()) @ offsets[:half]
-    along_gradient = np.linalg.lstsq(gradients[:half], np.ones(half))[0]
+    shifts = _suspect_directions(offsets[:half], gradients[:half], differences[:half])
     stretch = np.sum(gradients * offsets, axis=1) + model.dim
     testers = draws.rows(np.arange(half, draws.n_draws))
-    for terms in gradients[half:] @ along_difference, gradients[half:] @ along_gradient, stretch[half:]:
+    for terms in (*(shifts @ gradients[half:].T), stretch[half:]):
         sample = Sample.of(terms, testers)
         if sample.effective_size >= _FIRST_ROWS and abs(sample.mean) > _STANDARD_ERRORS * sample.standard_error(terms):
             return True
     return False
+
+
+def _suspect_directions(offsets: Array, gradients: Array, differences: Array) -> Array:
+    """Where the densities' difference rises, and the combination and the coordinate with the clearest mean gradient."""
+    combination = np.linalg.lstsq(gradients, np.ones(len(gradients)))[0]
+    # Least squares is at the mercy of a funnel's heavy-tailed gradients, and needs more draws than dimensions.
+    clarity = np.abs(gradients.mean(axis=0)) / np.maximum(gradients.std(axis=0), np.finfo(float).eps)
+    coordinate = np.arange(len(clarity)) == clarity.argmax()
+    return np.array([(differences - differences.mean()) @ offsets, combination, coordinate])
 
 
 def _distant_peaks(draws: Draws, reference: Reference) -> DistantPeaks | None:
