@@ -35,6 +35,7 @@ from vbdecide.evaluation.report.measure import densities
 from vbdecide.evaluation.sequential import ALPHA, Settled, settle
 from vbdecide.interop.objects import as_approximation
 from vbdecide.models.base import BaseModel
+from vbdecide.references.reference import Reference
 from vbdecide.regret.decision_draws import DecisionDraws
 from vbdecide.regret.interval import regret
 
@@ -193,7 +194,7 @@ def error_budget(
 
     regrets, kl = _regrets(fit, route, settled, seeds), {}
     if fit.density is not None:
-        gap = densities(best, settled.reference, generator).get("elbo_gap")
+        gap = _kl(best, settled.reference, generator)
         shares = _shares(fit, route, best, lambda stage: -elbo_replicates(stage, seeds[0]))
         kl = ({} if gap is None else {route.rest: gap}) | {source: mean_of(share) for source, share in shares.items()}
     if not route.proven:
@@ -238,6 +239,18 @@ def _regrets(fit: Approximation, route: _Route, settled: Settled, seeds: list[in
 def _widened(found: Estimate, noise: float, least: float = -np.inf) -> Estimate:
     below, above = np.hypot([found.value - found.low, found.high - found.value], noise)
     return Estimate(found.value, min(max(found.value - below, least), found.low), found.value + above)
+
+
+def _kl(fit: Approximation, reference: Reference, rng: np.random.Generator) -> Estimate | None:
+    """KL(fit || posterior): the log evidence less the ELBO, or by bridge sampling where the evidence is unknown."""
+    # Another model of the same posterior may leave out other constants.
+    if (evidence := reference.log_evidence) is None or reference.model is not fit.model:
+        return densities(fit, reference, rng).get("elbo_gap")
+    gap = mean_of(evidence.value - elbo_replicates(fit, int(rng.integers(2**31))))
+    if not np.isfinite(gap.value):
+        return gap
+    gap = _widened(gap, (evidence.high - evidence.low) / 2)
+    return Estimate(*np.maximum([gap.value, gap.low, gap.high], 0))
 
 
 def _kl_of_refit(density: Gaussian, count: int) -> Estimate:
