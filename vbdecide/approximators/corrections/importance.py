@@ -19,7 +19,8 @@ from vbdecide.numerics.chunked import log_ratios, log_ratios_at
 _PILOT = 4000
 
 
-def _smoothed(ratios: Array) -> tuple[Array, float]:
+def smoothed_weights(ratios: Array) -> tuple[Array, float]:
+    """Normalised Pareto-smoothed log weights and k-hat, from the log ratios at a fit's draws."""
     if not np.isfinite(ratios.max()):
         raise FitError("The model's density is zero or infinite where the fit draws; pass a fit of this model.")
     return smooth_log_weights(ratios)
@@ -48,20 +49,21 @@ class WeightedApproximation(Approximation):
         z = density.sample(check_count("n", n, 2), np.random.default_rng(rng), stratified=stratified)
         ratios = log_ratios_at(model, density, z)
         return model.to_draws(
-            z, source=Source(method=self.method, independent=True, approximate=True), log_weights=_smoothed(ratios)[0]
+            z,
+            source=Source(method=self.method, independent=True, approximate=True),
+            log_weights=smoothed_weights(ratios)[0],
         )
 
 
 def _weighted(approximation: Approximation, rng: np.random.Generator) -> WeightedApproximation:
     model, density = model_and_density(approximation, "Importance weighting")
-    log_weights, khat = _smoothed(log_ratios(model, density, _PILOT, rng))
-    widest = "student_t" in approximation.method
-    remedy = "reparameterise the model, or use vb.reference" if widest else "weight a wider fit, such as 'student_t'"
-    advice = "" if khat <= KHAT_LIMIT else f", above {KHAT_LIMIT}; {remedy}"
+    log_weights, khat = smoothed_weights(log_ratios(model, density, _PILOT, rng))
+    remedy = f", above {KHAT_LIMIT}; weight a fit with heavier tails, reparameterise the model, or use vb.reference"
+    message = f"The weights have k-hat {khat:.2f} from {_PILOT:,} draws{'' if khat <= KHAT_LIMIT else remedy}."
     return WeightedApproximation(
         method=f"{approximation.method} + importance weights",
         model=model,
-        convergence=Convergence(khat <= KHAT_LIMIT, f"The weights have k-hat {khat:.2f}{advice}.", draws=_PILOT),
+        convergence=Convergence(khat <= KHAT_LIMIT, message, draws=_PILOT),
         settings=approximation.settings and ParetoSmoothed(approximation.settings),
         proposal=approximation,
         khat=khat,

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from vbdecide.core.errors import InputError, check_count, check_level
+from vbdecide.core.errors import InputError, check_count, check_positive
 from vbdecide.core.types import Array
 from vbdecide.models.base import BaseModel
 
@@ -88,13 +88,21 @@ class Alpha(Objective):
     """The divergence (1 - integral of p^alpha q^(1 - alpha)) / (alpha (1 - alpha)).
 
     It tends to KL(q || p) as ``alpha`` falls to 0 and to KL(p || q) as it rises to 1. Some libraries count the
-    other way.
+    other way. ``Alpha(2)`` minimises the chi-squared divergence, and with it the upper bound on the evidence of
+    CHIVI (Dieng, Tran, Ranganath, Paisley and Blei 2017). Above 1 the divergence is finite only if the family's
+    tails are heavy enough, so use it with ``"student_t"``.
+
+    Parameters
+    ----------
+    alpha
+        Any positive number but 1, which is :class:`ForwardKL`.
     """
 
     alpha: float = 0.5
 
     def __post_init__(self) -> None:
-        check_level("alpha", self.alpha)
+        if check_positive("alpha", self.alpha) == 1:
+            raise InputError("alpha must not be 1; that limit is ForwardKL().")
 
     @property
     def name(self) -> str:
@@ -106,6 +114,9 @@ class Alpha(Objective):
         return self.alpha >= 0.5
 
     def of_ratios(self, ratios: Array, log_shares: Array) -> tuple[float, Array, Array]:
+        if self.alpha > 1:
+            # On draws from q alone, the divergence falls as q shrinks away from the posterior.
+            return super().of_ratios(ratios, log_shares)
         terms = self.alpha * ratios + log_shares[:, None] - np.log(ratios.shape[1])
         weights = special.softmax(terms)
         return float(special.logsumexp(terms)) / self.alpha, weights, weights.sum(axis=1) / self.alpha

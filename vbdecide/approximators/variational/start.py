@@ -56,7 +56,10 @@ def _without_gradient(model: BaseModel, mode: Mode, rng: np.random.Generator) ->
         result = optimize.minimize(
             lambda z: -np.fmax(model.logp(z[None])[0], -1e300), point, method="Powell", options={"maxiter": 20}
         )
-    starts = [_around(model, found) for found in (point, result.x) if np.isfinite(found).all()]
+    points = [found for found in (point, result.x) if np.isfinite(found).all()]
+    starts = [_around(model, found) for found in points]
+    # Exactly on a jump the density has no width to measure.
+    starts += [Start(Gaussian(found, np.full(model.dim, sd))) for found in points for sd in (0.1, 1.0)]
     if mode.gaussian is not None:
         starts.append(Start(mode.gaussian, mode.gaussian.scale))
     return max(starts, key=lambda start: np.median(log_ratios(model, start.guess, 64, rng)))
@@ -71,7 +74,7 @@ def _smoothed_mode(model: BaseModel, rng: np.random.Generator) -> Gaussian:
     for _ in range(6):
         sd = np.minimum(geometry.conditional_widths(model, mean, sd, rng), np.maximum(np.abs(mean), 1))
         # The jitter breaks the tie at a saddle, such as the midpoint between two modes.
-        origin = mean + 0.01 * sd * rng.standard_normal(model.dim)
+        origin = mean + 0.05 * sd * rng.choice([-1, 1], model.dim)
         points = origin + np.outer([0.5, -0.5], sd * rng.choice([-1, 1], model.dim))
 
         def surface(x: Array, points: Array = points, sd: Array = sd) -> tuple[float, Array]:
