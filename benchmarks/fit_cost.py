@@ -4,8 +4,8 @@
 
 Every point at which the density or its gradient is computed counts as a call. The optimum is a fit with a seed of
 its own, continued to a third of the tolerance. Errors are the worst over seeds and unconstrained coordinates:
-means in the posterior sds that the curvature implies, and sds as a share. ``--peer`` also runs default nutpie,
-which takes about ten minutes, and demands a fifth of its calls.
+means in the posterior sds of the long runs of ``benchmarks.cost_models``, and sds as a share. ``--peer`` also runs
+default nutpie, which takes about ten minutes, and demands a fifth of its calls.
 """
 
 import argparse
@@ -16,8 +16,6 @@ import numpy as np
 import vbdecide as vb
 from benchmarks import cost_models
 from vbdecide.approximators import Variational
-from vbdecide.approximators.variational.sample_average import preconditioner
-from vbdecide.distributions.scale_matrix import widths
 from vbdecide.models.base import BaseModel
 from vbdecide.models.counting import counting
 
@@ -25,12 +23,11 @@ ERROR_LIMIT = 0.05
 LEAST_SAVING = 5
 
 
-def measure(model: BaseModel, seeds: int) -> np.ndarray:
+def measure(model: BaseModel, posterior_sd: np.ndarray, seeds: int) -> np.ndarray:
     """For each seed: calls, CPU seconds, the errors in mean and sd, and whether the fit converged."""
     start = vb.fit(model, rng=10**6)
     optimum = vb.fit(model, Variational(start=start, tolerance=0.008), rng=1).density
     centre, sd = optimum.centre_and_width()
-    posterior_sd = np.maximum(sd, widths(preconditioner(model, optimum, np.random.default_rng(0))))
     rows = []
     for seed in range(seeds):
         began = time.process_time()
@@ -54,7 +51,8 @@ def main() -> None:
     missed = []
     for name in arguments.models:
         posterior = cost_models.load(name)
-        calls, seconds, mean, sd, converged = measure(posterior.model, arguments.seeds).T
+        posterior_sd = posterior.model.unconstrain(cost_models.long_run(name, posterior)).std(axis=0)
+        calls, seconds, mean, sd, converged = measure(posterior.model, posterior_sd, arguments.seeds).T
         peer = cost_models.run_nutpie(posterior) if arguments.peer else None
         print(
             f"| {name} | {posterior.model.dim} | {np.median(calls):,.0f} | {calls.max():,.0f} | {seconds.mean():.2f} "

@@ -209,3 +209,13 @@ def test_rounds_are_averaged_once_memory_limits_the_draws(monkeypatch):
     q = vb.fit(vb.models.gaussian(np.zeros(200), np.linalg.inv(precision)), rng=0)
     assert q.convergence.converged and q.convergence.draws > 256
     assert np.std(3 * q.density.sd) < 0.015
+
+
+def test_a_non_centred_hierarchy_is_not_started_from_its_mode():
+    rng = np.random.default_rng(0)
+    group = rng.integers(15, size=150)
+    model = vb.models.glm(
+        "n ~ (1 | g)", {"n": rng.poisson(np.exp(rng.normal(0, 0.5, 15)[group])), "g": group}, "poisson"
+    )
+    full, mixture = (vb.fit(model, name, rng=0) for name in ("fullrank", "mixture"))
+    assert full.convergence.evaluations < 100 and mixture.elbo > full.elbo + 0.1

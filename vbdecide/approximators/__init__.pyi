@@ -9,6 +9,7 @@ from .corrections.generalised import Generalised, GibbsPosterior, PacBayesBound,
 from .corrections.importance import ParetoSmoothed, WeightedApproximation, evidence_bound, pareto_smoothed
 from .corrections.loss_calibration import LossCalibrated
 from .corrections.tilting import Tilt, WorstRisk, tilt, worst_risk
+from .corrections.wasserstein_bounds import WassersteinBounds, wasserstein_bounds
 from .user_defined import UserFit, unconstrained_fit
 from .variational.families import BlockMeanField, Family, FullRank, GaussianMixture, LowRank, MeanField, StudentT
 from .variational.gradients import Minibatch
@@ -54,6 +55,7 @@ __all__ = [
     "Tilt",
     "UserFit",
     "Variational",
+    "WassersteinBounds",
     "WeightedApproximation",
     "WorstRisk",
     "bootstrap_calibrated",
@@ -69,5 +71,6 @@ __all__ = [
     "train_autoencoder",
     "train_encoder",
     "unconstrained_fit",
+    "wasserstein_bounds",
     "worst_risk",
 ]

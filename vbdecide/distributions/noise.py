@@ -46,6 +46,12 @@ def _whitened(rows: Array, like: Array) -> Array:
     return np.asarray(linalg.solve_triangular(factor, rows.T, lower=True, check_finite=False).T)
 
 
+def _orthogonalised(columns: Array) -> Array:
+    """Gram-Schmidt, to unit mean square. It changes the first columns least."""
+    orthonormal, triangle = linalg.qr(columns, mode="economic", check_finite=False)
+    return np.asarray(orthonormal * np.copysign(np.sqrt(len(columns)), np.diag(triangle)))
+
+
 def matched_normals(n: int, dim: int, rng: np.random.Generator) -> Array:
     """Standard normal rows, shape (n, dim), whose second half is minus the first.
 
@@ -62,9 +68,10 @@ def matched_normals(n: int, dim: int, rng: np.random.Generator) -> Array:
     half = _sizes(pairs)[ranks] * signs
     del ranks, signs
     if pairs >= dim:
-        # Gram-Schmidt changes the first columns least, so they keep the most of their stratification.
-        orthonormal, triangle = linalg.qr(half, mode="economic", overwrite_a=True, check_finite=False)
-        half = orthonormal * np.copysign(np.sqrt(pairs), np.diag(triangle))
+        half = _orthogonalised(half)
+        # With few pairs to spare that undoes the sizes. Restoring each in turn comes close to having both.
+        for _ in range(3 if pairs < 8 * dim else 0):
+            half = _orthogonalised(np.copysign(_sizes(pairs)[np.abs(half).argsort(axis=0).argsort(axis=0)], half))
     return np.vstack([half, -half])
 
 

@@ -61,3 +61,8 @@ def cholesky_of(factor: Array) -> Array:
     """The Cholesky factor of ``factor @ factor.T``, without squaring its condition number."""
     lower = np.transpose(np.linalg.qr(factor.T, mode="r"))
     return np.asarray(lower * np.sign(np.diag(lower)))
+
+
+def triangular(basis: Array) -> Array:
+    """The same covariance's square root as a vector or a lower triangular matrix, if it is a linear operator."""
+    return cholesky_of(basis @ np.eye(basis.shape[1])) if isinstance(basis, LinearOperator) else basis

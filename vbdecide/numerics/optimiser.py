@@ -15,7 +15,9 @@ Surface = Callable[[Array], tuple[float, Array]]
 # What a point with no finite value counts as, in nats below the start.
 _NON_FINITE_PENALTY = 30.0
 _MOST_NON_FINITE = 12
+# These two are in sds.
 _LINEAR_RANGE = 2.0
+_MOST_CORRECTION = 3.0
 _PATIENCE = 10
 
 
@@ -44,15 +46,18 @@ class _Stop(Exception):
     """Ends a search that keeps running into points with no finite value, or makes no progress."""
 
 
-def corrected(rough: Surface, value: float, gradient: Array, damping: float = 0.0) -> Surface:
+def corrected(rough: Surface, value: float, gradient: Array, damping: float = 0.0) -> Surface | None:
     """``rough``, corrected to have this value and gradient at zero (as in Johnson and Zhang 2013).
 
     The correction is linear near zero and bounded, so it cannot take away the maximum of ``rough``. ``damping`` is
-    added to the curvature, which shortens the step but leaves a maximum at zero where it is.
+    added to the curvature, which shortens the step but leaves a maximum at zero where it is. It gives None if the
+    gradients are too far apart for a correction to mean anything.
     """
     with np.errstate(all="ignore"):
         own_value, own_gradient = rough(np.zeros(len(gradient)))
         offset, tilt = value - own_value, gradient - own_gradient
+    if np.isfinite(value) and not np.abs(tilt).max() < _MOST_CORRECTION:
+        return None
 
     def surface(x: Array) -> tuple[float, Array]:
         height, slope = rough(x)

@@ -131,7 +131,7 @@ def wasserstein_bounds(
     khat, top = smoothed_weights(ratios)[1], ratios.max()
     elbo = _mean(ratios) if np.isfinite(ratios).all() else Estimate(-np.inf, -np.inf, -np.inf)
     unvisited = _unvisited(model, q, log_q.min(), pilot, generator)
-    with np.errstate(divide="ignore", over="ignore"):
+    with np.errstate(divide="ignore", over="ignore", invalid="ignore"):
         visited = 2 * top + np.log(_ends(_mean(np.exp(2 * (ratios - top))).clipped(0)))
         cubo = Estimate(*np.logaddexp(visited, unvisited) / 2, kind="upper_bound")
         if khat >= _KHAT_LIMIT:
@@ -139,5 +139,6 @@ def wasserstein_bounds(
             cubo = replace(cubo, high=np.inf, note=note)
         gap = np.maximum(2 * (_ends(cubo) - [elbo.value, elbo.high, elbo.low]), 0)
         first, second = (2 * (_ends(_mean(squares**p).clipped(0)) * np.expm1(gap)) ** (0.5 / p) for p in (1, 2))
+    first, second = np.nan_to_num([np.fmin(first, second), second], nan=np.inf, posinf=np.inf)
     bounds = (Estimate(*ends, kind="upper_bound", note=cubo.note) for ends in (first, second, gap))
     return WassersteinBounds(*bounds, elbo=replace(elbo, kind="lower_bound"), cubo=cubo, khat=khat, draws=n)

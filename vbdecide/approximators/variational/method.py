@@ -105,13 +105,15 @@ class Variational(Method):
     def _optimum(
         self, problem: VariationalProblem, smooth: bool, rng: np.random.Generator
     ) -> tuple[Density, Convergence]:
-        if self.start is None and problem.pathwise_elbo and isinstance(problem.family, MeanField):
-            start = starts.rough_meanfield(problem.model, rng)
-        elif self.start is None:
-            every_mode = problem.family.multimodal or problem.objective.covering
-            start = starts.search(problem.model, rng, every_mode=every_mode, smooth=smooth)
-        else:
+        if self.start is not None:
             start = starts.given(problem.model, self.start, rng)
+        elif not smooth:
+            start = starts.without_gradient(problem.model, rng)
+        elif problem.pathwise_elbo and isinstance(problem.family, MeanField):
+            start = starts.rough_meanfield(problem.model, rng)
+        else:
+            every_mode = problem.family.multimodal or problem.objective.covering
+            start = starts.search(problem.model, rng, every_mode=every_mode)
         # On few draws a shallow optimum can vanish, and a given start is meant to stay in it.
         guess, least_draws = start.guess, 0 if self.start is None else problem.first_draws()
         family = problem.family.unsplit(guess)

@@ -39,12 +39,15 @@ _DAMPING = 0.2
 _MOST_CELLS = 12_000_000
 _MOST_DRAWS = 2**17
 _MOST_FULL_ROUNDS = 8
+# A fit asked for more precision than its draws can give is still converged at this error.
+_USABLE_ERROR = 0.025
 _MATCHED_DIMENSIONS = 250
 # Up to here a dense curvature takes no more gradients than the search for a sparse one.
 _CHEAP_DENSE = 100
 _SUPPORT_DRAWS = 4000
 _SUPPORT_ADVICE = "declare each parameter's support (vb.positive, vb.interval, ...)"
 _OUTSIDE_SUPPORT = f"The fit reaches values where the log density is NaN or infinite; {_SUPPORT_ADVICE}."
+_NOISY = "Its objective may be infinite; try a family with heavier tails, or reparameterise the model."
 _STALLED = "The gradient does not lead uphill; if the density has jumps, use gradient='score'."
 _STILL_RISING = "The objective was still rising; check that the posterior is proper, or give a start."
 
@@ -109,10 +112,6 @@ def preconditioner(model: BaseModel, q: Density, rng: np.random.Generator) -> Ar
     return geometry.secant_basis(model, centre, sd, rng) if dense else sd
 
 
-def posterior_basis(model: BaseModel, q: Density, basis: None, rng: np.random.Generator) -> Array:
-    return preconditioner(model, q, rng)
-
-
 def _extent(q: Density) -> Array:
     centre, width = q.centre_and_width()
     return np.asarray(np.abs(centre) + width)
@@ -155,12 +154,13 @@ class _Rounds:
         """Maximise over ``few`` fresh draws, corrected by ``n``. If one has no finite density, narrow the fit."""
         problem, moving = self.problem, self.problem.gradient.moves_draws
         arguments = problem.model, problem.objective, parameterisation, self.guess
+        surface = None
         if moving and 2 * few <= n:
             with np.errstate(all="ignore"):
                 precise = problem.gradient.at_origin(*arguments, n, self.rng)
             damping = _DAMPING / np.sqrt(problem.objective.group) if problem.nearly_flat else 0.0
             surface = corrected(problem.gradient.surface(*arguments, few, self.rng), *precise, damping)
-        else:
+        if surface is None:
             surface = problem.gradient.surface(*arguments, n, self.rng)
         ascent = ascend(surface, parameterisation.size, first_step=3.0 if moving else 0.5, **stopping)
         self.evaluations += ascent.evaluations
@@ -274,6 +274,7 @@ def optimise(
                 return ended(True, f"Fresh draws confirm the optimum to within {average.error:.1g} sd.")
             if average.draws > _MOST_FULL_ROUNDS * problem.most_draws:
                 message = f"After {average.draws} draws the Monte Carlo error of the fit is {average.error:.2g} sd."
-                return ended(average.error <= max(2 * tolerance, 0.01), message)
+                usable = average.error <= _USABLE_ERROR
+                return ended(usable, message if usable else f"{message} {_NOISY}")
             n = max(n, problem.draws(average.draws / 2))
     return ended(False, _STILL_RISING)

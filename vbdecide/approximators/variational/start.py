@@ -17,10 +17,11 @@ from vbdecide.core.draws import Draws
 from vbdecide.core.errors import InputError, unknown
 from vbdecide.core.types import Array
 from vbdecide.distributions.densities import Density, Gaussian, Mixture
+from vbdecide.distributions.scale_matrix import triangular
 from vbdecide.models.base import BaseModel
 from vbdecide.numerics import curvature as geometry
 from vbdecide.numerics.chunked import log_ratios
-from vbdecide.numerics.mode import Mode, find_mode, finite_start
+from vbdecide.numerics.mode import find_mode, finite_start
 from vbdecide.numerics.modes import find_modes
 from vbdecide.numerics.optimiser import ascend
 
@@ -37,19 +38,16 @@ class Start:
     basis: Array | None = None
 
 
-def _around(model: BaseModel, point: Array) -> Start:
-    return Start(Gaussian(point, geometry.axis_widths(model, point)))
+def _around(model: BaseModel, point: Array) -> Gaussian:
+    return Gaussian(point, geometry.axis_widths(model, point))
 
 
-def _at_every_mode(model: BaseModel, rng: np.random.Generator) -> Density:
-    """The Laplace approximations at the heaviest modes, weighted by their mass."""
-    modes = find_modes(model, None, rng, ComputeBudget())
-    shares = modes.shares[modes.shares > _LEAST_SHARE][:_MOST_MODES]
-    gaussians = tuple(peak.gaussian for peak in modes.peaks[: len(shares)])
-    return Mixture(shares / shares.sum(), gaussians) if len(gaussians) > 1 else gaussians[0]
+def _best(model: BaseModel, guesses: list[Gaussian], rng: np.random.Generator) -> Gaussian:
+    """The guess with the highest ELBO, by a median, which a few wild draws do not upset."""
+    return max(guesses, key=lambda guess: np.median(log_ratios(model, guess, 64, rng)))
 
 
-def _without_gradient(model: BaseModel, mode: Mode, rng: np.random.Generator) -> Start:
+def without_gradient(model: BaseModel, rng: np.random.Generator) -> Start:
     """The best of the initial point, a search without gradients, and the Laplace fit to the smooth part."""
     point = finite_start(model)
     with np.errstate(all="ignore"):
@@ -57,12 +55,12 @@ def _without_gradient(model: BaseModel, mode: Mode, rng: np.random.Generator) ->
             lambda z: -np.fmax(model.logp(z[None])[0], -1e300), point, method="Powell", options={"maxiter": 20}
         )
     points = [found for found in (point, result.x) if np.isfinite(found).all()]
-    starts = [_around(model, found) for found in points]
+    guesses = [_around(model, found) for found in points]
     # Exactly on a jump the density has no width to measure.
-    starts += [Start(Gaussian(found, np.full(model.dim, sd))) for found in points for sd in (0.1, 1.0)]
-    if mode.gaussian is not None:
-        starts.append(Start(mode.gaussian, mode.gaussian.scale))
-    return max(starts, key=lambda start: np.median(log_ratios(model, start.guess, 64, rng)))
+    guesses += [Gaussian(found, np.full(model.dim, sd)) for found in points for sd in (0.1, 1.0)]
+    if (laplace := find_mode(model).gaussian) is not None:
+        guesses.append(laplace)
+    return Start(_best(model, guesses, rng))
 
 
 def _smoothed_mode(model: BaseModel, rng: np.random.Generator) -> Gaussian:
@@ -100,15 +98,20 @@ def rough_meanfield(model: BaseModel, rng: np.random.Generator) -> Start:
     return Start(pilot, basis)
 
 
-def search(model: BaseModel, rng: np.random.Generator, *, every_mode: bool, smooth: bool) -> Start:
-    """Start at the Laplace approximation, or at a pilot fit where the mode is degenerate."""
-    mode = find_mode(model)
-    if not smooth:
-        return _without_gradient(model, mode, rng)
-    if mode.gaussian is None:
-        return rough_meanfield(model, rng)
-    guess = _at_every_mode(model, rng) if every_mode else mode.gaussian
-    return Start(guess, mode.gaussian.scale)
+def search(model: BaseModel, rng: np.random.Generator, *, every_mode: bool) -> Start:
+    """A start for any family: a rough fit with the curvature's covariance, or the Laplace fits at several modes."""
+    pilot = rough_meanfield(model, rng)
+    guesses = [pilot.guess.as_gaussian()]
+    if pilot.basis is not None and model.dim <= geometry.DENSE_LIMIT:
+        guesses.append(Gaussian(guesses[0].mean, triangular(pilot.basis)))
+    if every_mode:
+        modes = find_modes(model, None, rng, ComputeBudget())
+        shares = modes.shares[modes.shares > _LEAST_SHARE][:_MOST_MODES]
+        laplaces = tuple(peak.gaussian for peak in modes.peaks[: len(shares)])
+        if len(laplaces) > 1:
+            return Start(Mixture(shares / shares.sum(), laplaces), pilot.basis)
+        guesses.extend(laplaces)
+    return Start(_best(model, guesses, rng), pilot.basis)
 
 
 def start_point(model: BaseModel, values: Any) -> Array:
@@ -137,7 +140,7 @@ def given(model: BaseModel, start: Any, rng: np.random.Generator) -> Start:
             raise InputError(f"start has {start.dim} coordinates but the model has {model.dim}; use a fit of this one.")
         return Start(start)
     if not isinstance(start, Draws):
-        return _around(model, start_point(model, start))
+        return Start(_around(model, start_point(model, start)))
     z = unconstrained(model, start)[0]
     if not np.isfinite(z).all() or not np.ptp(z, axis=0).all():
         raise InputError("The draws in start are constant or outside the model's support; give named values instead.")
