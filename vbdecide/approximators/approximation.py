@@ -4,12 +4,14 @@ import inspect
 import traceback
 import warnings
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import takewhile
 from typing import Any, TypeVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from vbdecide.core.draws import Draws, Source
 from vbdecide.core.errors import ConvergenceWarning, InputError, check_count, unknown
@@ -25,8 +27,8 @@ class Convergence:
     """How a fit ended.
 
     ``trace`` holds the objective after each iteration; it rises, except where fresh draws replace the old.
-    ``draws`` is the number behind the last estimate of the objective, and ``error`` the estimated Monte Carlo
-    error of the fit: the largest over means (in posterior sds) and log sds.
+    ``draws`` is the number behind the result, and ``error`` a cautious estimate of its Monte Carlo standard
+    error: the largest over means (in posterior sds) and log sds.
     """
 
     converged: bool
@@ -98,14 +100,38 @@ class Approximation(ABC):
 
     @abstractmethod
     def sample(self, n: int, rng: Seed = None, *, stratified: bool = False) -> Draws:
-        """``n`` independent draws, indexed by name; more evenly spread ones if ``stratified``."""
+        """Independent draws, indexed by name.
 
-    def log_density(self, values: Any) -> Any:
+        Parameters
+        ----------
+        n
+            The number of draws.
+        rng
+            A seed or generator.
+        stratified
+            Use quasi-random noise, whose averages are closer to the truth.
+
+        Returns
+        -------
+        Draws
+            Constrained values.
+        """
+
+    def log_density(self, values: Mapping[str, ArrayLike] | Draws) -> Array | float:
         """The log density at named, constrained values: one number for a point, an array for draws.
 
         It is the density of the *unconstrained* coordinates at those values, the scale of ``model.logp``, so
         the difference of the two is a log importance ratio. No Jacobian is added; for real parameters the two
         scales are the same. Outside the support it is minus infinity.
+
+        Parameters
+        ----------
+        values
+            Every parameter by name, all with one leading axis of draws or all without.
+
+        Returns
+        -------
+        float or ndarray
         """
         model, density = model_and_density(self, "log_density")
         z, batched = unconstrained(model, values)

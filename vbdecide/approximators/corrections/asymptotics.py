@@ -1,14 +1,17 @@
 """The variational Bernstein-von Mises prediction: what mean-field will do, from the curvature alone."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import cast
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from vbdecide.approximators.approximation import DensityApproximation
 from vbdecide.approximators.variational.laplace import Laplace
 from vbdecide.core.types import Array, Seed
 from vbdecide.decisions.decision import Decision
+from vbdecide.decisions.quantities.view import View
 from vbdecide.distributions.densities import Gaussian
 from vbdecide.models.base import BaseModel
 
@@ -32,17 +35,31 @@ class MeanFieldPrediction:
     sd_ratio: Array
     kl: float
 
-    def sd_ratio_of(self, of: Any, *, rng: Seed = None) -> Any:
+    def sd_ratio_of(self, of: str | Callable[[View], ArrayLike], *, rng: Seed = None) -> Array:
         """The same ratio for an expression or a function of the draws. For a contrast it can exceed one."""
         generator, quantity = np.random.default_rng(rng), Decision("squared", of).quantity
         narrow, wide = (
             quantity(q.sample(8192, generator, stratified=True)).std(axis=0) for q in (self.meanfield, self.posterior)
         )
-        return narrow / wide
+        return cast(Array, narrow / wide)
 
 
 def predict_meanfield(model: BaseModel) -> MeanFieldPrediction:
-    """Predict the bias of mean-field without fitting it. It holds as far as the posterior is Gaussian."""
+    """Predict the bias of mean-field without fitting it. It holds as far as the posterior is Gaussian.
+
+    Parameters
+    ----------
+    model
+        A posterior with a regular mode.
+
+    Returns
+    -------
+    MeanFieldPrediction
+
+    References
+    ----------
+    Wang and Blei (2019), Frequentist consistency of variational Bayes, JASA 114.
+    """
     posterior = Laplace().run(model, np.random.default_rng(0))
     assert isinstance(posterior.density, Gaussian)
     full = posterior.density

@@ -90,6 +90,18 @@ def pareto_smoothed(approximation: Approximation, *, rng: Seed = None) -> Weight
 
     The result counts as not converged if k-hat is above 0.7. A low k-hat says nothing about mass that the fit
     never visits.
+
+    Parameters
+    ----------
+    approximation
+        A fit with a model and a density.
+    rng
+        A seed or generator.
+
+    Returns
+    -------
+    WeightedApproximation
+        Its draws carry weights, and its ``khat`` comes from 4,000 draws.
     """
     return announced(_weighted(approximation, np.random.default_rng(rng)))
 
@@ -98,6 +110,22 @@ def evidence_bound(approximation: Approximation, k: int = 1, *, n: int = 4000, r
     """The importance-weighted lower bound on the log evidence, from ``n`` groups of ``k`` draws.
 
     With ``k=1`` it is the ELBO. It includes only the constants that the model's density includes.
+
+    Parameters
+    ----------
+    approximation
+        A fit with a model and a density.
+    k
+        The number of ratios averaged inside the logarithm.
+    n
+        The number of such averages.
+    rng
+        A seed or generator.
+
+    Returns
+    -------
+    Estimate
+        The bound, in nats, with its Monte Carlo interval.
     """
     model, density = model_and_density(approximation, "evidence_bound")
     ratios = log_ratios(model, density, check_count("k", k) * check_count("n", n, 2), np.random.default_rng(rng))

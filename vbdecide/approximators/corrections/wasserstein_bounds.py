@@ -4,17 +4,18 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import special
 
 from vbdecide.approximators.approximation import Approximation, model_and_density
 from vbdecide.approximators.corrections.importance import smoothed_weights
 from vbdecide.core.compute_budget import ComputeBudget
-from vbdecide.core.draws import Draws
 from vbdecide.core.errors import check_count
 from vbdecide.core.estimate import Estimate
 from vbdecide.core.sample import Sample
 from vbdecide.core.types import Array, Seed
 from vbdecide.decisions.decision import Decision
+from vbdecide.decisions.quantities.view import View
 from vbdecide.distributions.densities import Density
 from vbdecide.models.base import BaseModel
 from vbdecide.numerics.chunked import chunks, log_densities
@@ -56,6 +57,11 @@ def _ends(estimate: Estimate) -> Array:
     return np.array([estimate.value, estimate.low, estimate.high])
 
 
+def _upper_bound(ends: Array, note: str | None = None) -> Estimate:
+    value, low, high = np.nan_to_num(ends, nan=np.inf, posinf=np.inf, neginf=-np.inf)
+    return Estimate(value, low, high, "upper_bound", note=note)
+
+
 def _mean(values: Array) -> Estimate:
     return Sample.of(values).estimate(values)
 
@@ -74,7 +80,7 @@ def _unvisited(model: BaseModel, q: Density, least_log_q: float, hint: Array, rn
 
 def wasserstein_bounds(
     approximation: Approximation,
-    of: str | Callable[[Draws], Array] | None = None,
+    of: str | Callable[[View], ArrayLike] | None = None,
     *,
     n: int = 100_000,
     rng: Seed = None,
@@ -133,12 +139,18 @@ def wasserstein_bounds(
     unvisited = _unvisited(model, q, log_q.min(), pilot, generator)
     with np.errstate(divide="ignore", over="ignore", invalid="ignore"):
         visited = 2 * top + np.log(_ends(_mean(np.exp(2 * (ratios - top))).clipped(0)))
-        cubo = Estimate(*np.logaddexp(visited, unvisited) / 2, kind="upper_bound")
+        cubo = _upper_bound(np.logaddexp(visited, unvisited) / 2)
         if khat >= _KHAT_LIMIT:
             note = f"k-hat is {khat:.2f} from {n:,} draws, so the bound may be infinite; fit heavier tails."
             cubo = replace(cubo, high=np.inf, note=note)
         gap = np.maximum(2 * (_ends(cubo) - [elbo.value, elbo.high, elbo.low]), 0)
         first, second = (2 * (_ends(_mean(squares**p).clipped(0)) * np.expm1(gap)) ** (0.5 / p) for p in (1, 2))
-    first, second = np.nan_to_num([np.fmin(first, second), second], nan=np.inf, posinf=np.inf)
-    bounds = (Estimate(*ends, kind="upper_bound", note=cubo.note) for ends in (first, second, gap))
-    return WassersteinBounds(*bounds, elbo=replace(elbo, kind="lower_bound"), cubo=cubo, khat=khat, draws=n)
+    return WassersteinBounds(
+        wasserstein_1=_upper_bound(np.fmin(first, second), cubo.note),
+        wasserstein_2=_upper_bound(second, cubo.note),
+        divergence=_upper_bound(gap, cubo.note),
+        elbo=replace(elbo, kind="lower_bound"),
+        cubo=cubo,
+        khat=khat,
+        draws=n,
+    )

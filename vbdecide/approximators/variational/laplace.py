@@ -1,9 +1,10 @@
 """The Laplace approximation."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from vbdecide.approximators.approximation import Convergence, DensityApproximation, Method
 from vbdecide.approximators.variational import start as starts
@@ -19,7 +20,7 @@ __all__ = ["Laplace", "Mode", "find_mode"]
 class Laplace(Method):
     """The Gaussian with the curvature at the mode of the unconstrained density; ``start`` holds named values."""
 
-    start: Any = None
+    start: Mapping[str, ArrayLike] | None = None
 
     @property
     def maximises_elbo(self) -> bool:

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import linalg
 
 from vbdecide.approximators.approximation import Approximation, DensityApproximation, Method, announced
@@ -18,6 +18,7 @@ from vbdecide.core.errors import FitError, InputError
 from vbdecide.core.runtime import progress
 from vbdecide.core.types import Array, Seed
 from vbdecide.decisions.decision import Decision
+from vbdecide.decisions.quantities.view import View
 from vbdecide.distributions.densities import Gaussian
 from vbdecide.distributions.scale_matrix import cholesky_of
 from vbdecide.models.base import BaseModel
@@ -112,14 +113,51 @@ def linear_response(approximation: Approximation, *, rng: Seed = None) -> Densit
 
     Tilting the posterior by exp(t'g) moves the fit's mean of g at a rate that estimates the covariance of g. That
     is exact for a Gaussian posterior. It is local, so it cannot restore a mode that the fit missed.
+
+    Parameters
+    ----------
+    approximation
+        A fit with a model and a density.
+    rng
+        A seed or generator.
+
+    Returns
+    -------
+    DensityApproximation
+        A full-rank Gaussian.
+
+    References
+    ----------
+    Giordano, Broderick and Jordan (2018), Covariances, robustness, and variational Bayes, JMLR 19.
+
+    Examples
+    --------
+    >>> import vbdecide as vb
+    >>> fit = vb.fit(vb.models.gaussian([0, 0], [[1, 0.9], [0.9, 1]]), rng=0)
+    >>> linear_response(fit, rng=0).density.sd.round(2)
+    array([1., 1.])
     """
     return announced(_corrected(approximation, np.random.default_rng(rng)))
 
 
-def linear_response_covariance(approximation: Approximation, of: Any, *, rng: Seed = None) -> Array:
+def linear_response_covariance(
+    approximation: Approximation, of: str | Callable[[View], ArrayLike], *, rng: Seed = None
+) -> Array:
     """The linear-response covariance of any smooth quantity, shape (k, k) for a quantity with k elements.
 
-    ``of`` is an expression or a function of the draws, as in :class:`vbdecide.Decision`.
+    Parameters
+    ----------
+    approximation
+        A fit with a model and a density.
+    of
+        An expression or a function of the draws, as in :class:`vbdecide.Decision`.
+    rng
+        A seed or generator.
+
+    Returns
+    -------
+    ndarray
+        The covariance matrix.
     """
     generator, quantity = np.random.default_rng(rng), Decision("squared", of).quantity
     response = _response(approximation, generator)

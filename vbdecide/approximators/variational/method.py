@@ -1,11 +1,12 @@
 """A family, an objective and a gradient estimator, put together as one method."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from vbdecide.approximators.approximation import Convergence, DensityApproximation, Method
+from vbdecide.approximators.approximation import Approximation, Convergence, DensityApproximation, Method
 from vbdecide.approximators.variational import start as starts
 from vbdecide.approximators.variational.density_checks import check_proper, has_jumps
 from vbdecide.approximators.variational.families import (
@@ -20,6 +21,7 @@ from vbdecide.approximators.variational.families import (
 from vbdecide.approximators.variational.gradients import Gradient, Minibatch, Pathwise, Score
 from vbdecide.approximators.variational.objectives import Objective, ReverseKL
 from vbdecide.approximators.variational.sample_average import VariationalProblem, optimise, preconditioner
+from vbdecide.core.draws import Draws
 from vbdecide.core.errors import InputError, check_positive, unknown
 from vbdecide.distributions.densities import Density
 from vbdecide.models.base import BaseModel
@@ -59,7 +61,7 @@ class Variational(Method):
     family: Family | str = "meanfield"
     objective: Objective = field(default_factory=ReverseKL)
     gradient: Gradient | str = "auto"
-    start: Any = None
+    start: Mapping[str, ArrayLike] | Draws | Approximation | Density | None = None
     tolerance: float = 0.025
 
     def __post_init__(self) -> None:

@@ -55,6 +55,18 @@ def refine(approximation: Approximation, *, rng: Seed = None) -> Approximation:
     optimise (another tool's fit, Laplace, linear response) goes to the reverse-KL optimum of its family: mean-field
     for a diagonal Gaussian, full-rank for any other. Converged coordinate ascent is already exact and comes back
     as it is. Like the fit itself the search is local: it does not look for a better mode.
+
+    Parameters
+    ----------
+    approximation
+        A fit with a model and a density.
+    rng
+        A seed or generator.
+
+    Returns
+    -------
+    Approximation
+        The optimum, with a record of how the longer run ended.
     """
     record = approximation.convergence if isinstance(approximation, Approximation) else None
     if record is not None and record.converged and approximation.method == "cavi":

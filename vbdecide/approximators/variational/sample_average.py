@@ -90,7 +90,7 @@ class VariationalProblem:
         """Enough to reach the tails, and to match every covariance unless that is dear and the family has none."""
         dim = self.model.dim
         if not self.gradient.moves_draws:
-            return self.draws(max(512, 20 * dim))
+            return self.draws(max(2048, 20 * dim))
         matched = 2 * dim + 12 if dim <= _MATCHED_DIMENSIONS or self.family.holds_dependence else 0
         return self.draws(max(256, matched, 4 * self._fewest_if_flat))
 
@@ -141,10 +141,10 @@ class _Rounds:
         self.trace: list[float] = []
         self.evaluations, self.moved = 0, np.inf
 
-    def precondition(self) -> None:
-        """Measure the posterior's curvature around the fit, if the family needs it."""
+    def precondition(self, spread: float = 1.0) -> None:
+        """Measure the posterior's curvature out to ``spread`` sds of the fit, if the family needs it."""
         if self.preconditioned:
-            self.basis = preconditioner(self.problem.model, self.q, self.rng)
+            self.basis = preconditioner(self.problem.model, self.q.stretched(spread), self.rng)
 
     def parameterise(self) -> Parameterisation:
         """Coordinates around the fit."""
@@ -258,7 +258,10 @@ def optimise(
                 left_support |= problem.gradient.moves_draws and ascent.non_finite > 0
                 if (stalls := stalls + (moved < 0.1)) >= _MOST_STALLS:
                     return ended(False, _STALLED if problem.gradient.moves_draws else _STILL_RISING)
-            if not finished or moved > _FAR:
+            if ascent.levelled:
+                # The draws have met kinks that lie beyond the last measurement of the curvature.
+                rounds.precondition(spread=3)
+            elif not finished or moved > _FAR:
                 rounds.precondition()
             settled = moved < (0.5 if average.draws else 4 * tolerance) or n >= most_unaveraged
             if not (finished and settled):
