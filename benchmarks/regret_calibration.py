@@ -238,7 +238,7 @@ CASES = {
         L.Quantile(0.9),
         {"of": "y", "predictive": lambda d, rng: 0.3 * d["x"] + rng.normal(size=len(d["x"]))},
         truth=normal_outcome,
-        thinning=4,
+        thinning=8,
         **NORMAL,
     ),
     # Telling 5% from 6% takes about 12,000 independent draws, whatever the method.
@@ -262,7 +262,7 @@ def run(name, posterior, samplers, repeats):
     case, rows, truths = CASES[name], [], {}
     truth = case.truth or GridTruth(name, posterior)
     decision, base = vb.Decision(case.loss, **{"of": "x"} | case.options), grid(1024, posterior, case.means)
-    for sampler, repeat in itertools.product(samplers, range(repeats // case.thinning)):
+    for sampler, repeat in itertools.product(samplers, range(max(1, repeats // case.thinning))):
         rng = np.random.default_rng([repeat, *f"{name}{posterior}{sampler}".encode()])
         fit = vb.Draws({"x": base + SHIFTS[repeat % len(SHIFTS)] * case.direction}, source=Source(independent=True))
         reference = vb.Reference.from_draws(reference_draws(case, sampler, posterior, rng))

@@ -59,7 +59,7 @@ def test_a_unit_borrows_tolerance_only_on_a_common_scale():
     assert sure.tolerance.value == pytest.approx(tie.tolerance.value / 2)
 
 
-@pytest.mark.parametrize("sd", [1, 2.2, 3])
+@pytest.mark.parametrize("sd", [1, 2.2, 3, 15])
 def test_a_lower_limit_that_misses_its_level_is_affected_however_skewed(sd):
     reference = {"x": np.exp(sd * normal(2)["x"])}
     findings, verdicts = look(evenly(stats.lognorm(0.44 * sd)), L.Quantile(0.05), reference)
@@ -116,3 +116,16 @@ def test_units_at_once_get_the_limits_of_a_search_for_each(loss):
         for end in "value", "low", "high":
             expected = getattr(alone.estimate, end)
             assert getattr(found.estimate, end) == pytest.approx(expected, rel=0.05, abs=0.002 * evpi.value)
+
+
+@pytest.mark.parametrize(
+    ("loss", "options"),
+    [
+        (L.IntervalScore(0.9), {}),
+        (L.Quantile(0.05), {"actions": vb.actions.Interval(0, np.inf)}),
+        (lambda x, a: np.maximum(0.05 * (x - a), 0.95 * (a - x)), {}),
+    ],
+)
+def test_rounding_error_from_vast_draws_does_not_pass_for_no_regret(loss, options):
+    reference = {"x": np.exp(15 * normal(0)["x"])}
+    assert look(evenly(stats.lognorm(6), 2000), loss, reference, **options)[1].overall != "safe"

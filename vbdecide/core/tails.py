@@ -98,7 +98,8 @@ def _pareto_shape(excesses: Array, weights: Array) -> float:
         return -np.inf
     quartile = max(excesses[np.searchsorted(np.cumsum(weights), 0.25)], 1e-30 * excesses[-1])
     # Candidates for shape over scale; given one, the likelihood's best shape is a mean of logs.
-    ratios = (np.sqrt(40 / (np.arange(40) + 0.5)) - 1) / (3 * quartile) - 1 / excesses[-1]
+    # With 41 of them the roots are irrational, so that none is exactly 0 on counts.
+    ratios = (np.sqrt(41 / (np.arange(41) + 0.5)) - 1) / (3 * quartile) - 1 / excesses[-1]
     shapes = np.log1p(np.outer(ratios, excesses)) @ weights
     ratio = special.softmax((np.log(ratios / shapes) - shapes) / (weights @ weights)) @ ratios
     return float(np.log1p(ratio * excesses) @ weights)

@@ -43,6 +43,12 @@ class DecisionProblem:
         """Whether the cost is known to be convex in the action, so that any local optimum is the best."""
         return (self.loss.estimates or self.loss.convex) and not self.constraints
 
+    @property
+    def follows_loss(self) -> bool:
+        """Whether the best action is the loss's own, such as its quantile, or else the nearest end of a range."""
+        in_range = self.estimates and self.actions.continuous and self.quantity.ndim == 1
+        return (self.own_actions or in_range) and isinstance(self.risk, Mean) and not self.constraints
+
     def on(self, quantity: Array, weights: Array | None = None) -> Self:
         """The same decision on other values, equally weighted by default."""
         weights = np.full(len(quantity), 1 / len(quantity)) if weights is None else weights
@@ -53,6 +59,12 @@ class DecisionProblem:
         if len(self.quantity) <= _FEW_DRAWS:
             return self
         return self.on(self.quantity[representative_rows(np.argsort(self.losses(action)), self.weights, _FEW_DRAWS)])
+
+    def winsorised(self, action: Any) -> Self:
+        """The problem with the same regret for ``action``, without far draws whose rounding error would swamp it."""
+        if not self.follows_loss:
+            return self
+        return replace(self, quantity=self.loss.winsorised(self.quantity, self.weights, action))
 
     def knowing(self, row: int) -> Self:
         """The decision if draw ``row`` were known to be the truth."""
@@ -120,6 +132,10 @@ class DecisionProblem:
         if self._is_solved_by(known):
             return [known]
         return self.actions.minimise(self, known if near is None else near, local=near is not None)
+
+    def resolution(self, action: Any) -> Array | None:
+        """How far from ``action`` a search for it may end; None if the best action is found exactly."""
+        return None if self._is_solved_by(self._closed_form()) else self.actions.resolution(self, action)
 
     def improved(self, action: Any, other: Any) -> Any:
         """``action`` itself, unless a search from ``other`` finds a better one.

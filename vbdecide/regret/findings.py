@@ -8,13 +8,11 @@ import numpy as np
 
 from vbdecide.core.errors import FitError
 from vbdecide.core.estimate import Estimate
-from vbdecide.core.types import Array
 from vbdecide.decisions.problem import DecisionProblem
-from vbdecide.decisions.risks import Entropic
 from vbdecide.regret.decision_draws import DecisionDraws
 from vbdecide.regret.evpi import unit_evpis
 from vbdecide.regret.interval import Regret, regret, violation_estimates
-from vbdecide.regret.tails import check_tails, losses_beyond, unresolved_tail
+from vbdecide.regret.tails import check_gain_tails, unresolved_tail
 from vbdecide.regret.tolerance import Cap, Level, capped, default_tolerances, levels_reached
 from vbdecide.regret.vectorised import regrets_at_once
 
@@ -112,12 +110,14 @@ def assess(approx: DecisionDraws, reference: DecisionDraws, actions: list[Any], 
     decision, each = reference.decision, min(alpha, _MOST_ALPHA) / len(actions)
     solvable = replace(reference, problems=[_solvable(*pair) for pair in zip(reference.problems, actions, strict=True)])
     actions, regrets, evpis, tail_doubts = _estimates(approx, solvable, actions, each)
+    levels = levels_reached(reference, actions, [found.best for found in regrets], each)
+    stated = [level if decision.loss.states_level else None for level in levels]
     if decision.tolerance is None:
-        tolerances, total_tolerance = default_tolerances(decision.loss, evpis)
+        tolerances, total_tolerance = default_tolerances(decision.loss, evpis, stated)
     else:
         total_tolerance = Estimate.exact(decision.tolerance)
         tolerances = [total_tolerance] * len(actions)
-    levels, units = levels_reached(reference, actions, each), []
+    units = []
     for at, (action, found) in enumerate(zip(actions, regrets, strict=True)):
         constraints = _constraints(approx, reference, at, action, each)
         unit = Finding(
@@ -128,8 +128,7 @@ def assess(approx: DecisionDraws, reference: DecisionDraws, actions: list[Any], 
             unit = replace(unit, regret=replace(unit.regret, high=np.inf), doubt=doubt, growth=growth)
         if decision.tolerance is None and not constraints:
             size = np.size(reference.problems[at].actions.label(action))
-            level = unit.level if decision.loss.states_level else None
-            tolerance, cap = capped(unit.tolerance, unit.regret, found.spread * np.sqrt(size), level)
+            tolerance, cap = capped(unit.tolerance, unit.regret, found.spread * np.sqrt(size), stated[at])
             unit = replace(unit, tolerance=tolerance, cap=cap)
         if unit.is_open and not unit.doubt and not np.ptp(reference.problems[at].quantity, axis=0).any():
             unit = replace(unit, regret=replace(unit.regret, high=np.inf), doubt=Doubt.CONSTANT_QUANTITY, growth=30.0)
@@ -227,15 +226,7 @@ def _constraints(
 
 def _tail_doubt(reference: DecisionDraws, at: int, action: Any, found: Regret) -> tuple[Doubt, float] | None:
     problem, sample = reference.problems[at], reference.sample
-
-    def contrast(values: Array) -> Array:
-        # Entropic risk weighs the whole loss exponentially, so nothing cancels between two actions.
-        own = losses_beyond(problem, action, values)
-        with np.errstate(invalid="ignore"):
-            return own if isinstance(problem.risk, Entropic) else own - losses_beyond(problem, found.rival, values)
-
-    gains = np.subtract(*(problem.risk.scores(problem.losses(a), problem.weights) for a in (action, found.rival)))
-    tails = check_tails(reference, at, contrast, gains - problem.weights @ gains)
+    tails = check_gain_tails(reference, at, action, found.rival)
     if tails.heavy:
         return Doubt.HEAVY_TAIL, _growth_to_recheck(reference, _SIZE_TO_SHOW_HEAVY)
     if tails.unproven:
@@ -253,7 +244,7 @@ def _with_growth(finding: Finding, reference: DecisionDraws, lead: float = 0.0) 
     if not finding.is_open or finding.doubt:
         return finding
     (regret, tolerance), *pairs = finding.comparisons
-    if np.isinf(tolerance.high) and not (reference.decision.loss.states_level and regret.value <= tolerance.value):
+    if np.isinf(tolerance.high) and (tolerance.low == 0 or regret.value > tolerance.value):
         return replace(finding, doubt=Doubt.UNSTABLE_EVPI, growth=_growth_to_recheck(reference, _SIZE_TO_SHOW_HEAVY))
     if finding.level and finding.cap is Cap.LEVEL:
         pairs.append((finding.level.error, Estimate.exact(1)))

@@ -48,7 +48,7 @@ class _Gains:
             raise InputError(f"The loss is not finite for the action {action!r} under the reference; bound it.")
         self.base, self.base_at_extremes = scores
         self.rounding = 1e-15 * float(sample.weights @ np.abs(self.base))
-        self.action, self.resolution = action, problem.actions.resolution(problem, action)
+        self.action, self.resolution = action, problem.resolution(action)
         self.rivals: list[Any] = []
         self._sums: list[Array] = []
         self._at_extremes: list[Array] = []
@@ -107,6 +107,7 @@ def regret(
 
     For a predictive decision each of ``parameter_draws`` effective draws has ``repeats`` rows in turn.
     """
+    problem = problem.winsorised(action)
     optima = problem.optima()
     if (better := problem.improved(optima[0], action)) is not optima[0]:
         optima.insert(0, better)
@@ -145,6 +146,9 @@ def regret(
     if problem.allows(action) and value <= gains.rounding:
         best, value = action, 0.0
     high = 0.0 if abs(high) <= gains.rounding else high
+    if gains.rounding > 1e-6 * np.median(np.abs(gains.base[:: 1 + len(gains.base) // 1024])) > 0:
+        # A few losses are so vast that their rounding error could hide a regret that matters.
+        high += gains.rounding
     closest = leaders[0] if high > 0 else leaders[-1]
     lead = max(-float(gains.means[closest]), 0.0)
     spread = gains.spread(closest, (upper[closest] - gains.means[closest]) / critical)

@@ -12,7 +12,7 @@ from vbdecide.core.types import Array
 from vbdecide.core.weighted import kish_size
 from vbdecide.decisions.losses import Loss
 from vbdecide.decisions.problem import DecisionProblem
-from vbdecide.decisions.risks import CVaR, Entropic
+from vbdecide.decisions.risks import CVaR, Entropic, Mean
 from vbdecide.regret.decision_draws import DecisionDraws
 
 # Between the shapes of squared error on a t with 3 degrees of freedom (2/3) and of no finite mean (1).
@@ -165,6 +165,25 @@ def check_tails(reference: DecisionDraws, unit: int, function: Callable[[Array],
         elif _is_dominated(sample.weights * np.maximum(distance, 0) ** power):
             heavy |= power * sort_samples(sample.with_values(distance))[0].tail_shape > HEAVY_SHAPE
     return TailCheck(heavy, unproven)
+
+
+def check_gain_tails(reference: DecisionDraws, unit: int, action: Any, rival: Any) -> TailCheck:
+    """:func:`check_tails` for the gain from switching to ``rival``."""
+    problem = reference.problems[unit]
+    # Entropic risk weighs the whole loss exponentially, so nothing cancels between two actions.
+    entropic = isinstance(problem.risk, Entropic)
+    if isinstance(problem.risk, Mean) and problem.quantity.ndim == 1:
+        constants = problem.loss.constants(action, rival)
+        if constants is not None and np.isfinite(constants[1]):
+            return TailCheck()
+
+    def gain(values: Array) -> Array:
+        own = losses_beyond(problem, action, values)
+        with np.errstate(invalid="ignore"):
+            return own if entropic else own - losses_beyond(problem, rival, values)
+
+    gains = np.subtract(*(problem.risk.scores(problem.losses(a), problem.weights) for a in (action, rival)))
+    return check_tails(reference, unit, gain, gains - problem.weights @ gains)
 
 
 def _growth(function: Callable[[Array], Array], centre: Array, edge: float) -> float:

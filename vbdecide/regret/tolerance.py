@@ -10,7 +10,6 @@ import numpy as np
 from vbdecide.core.estimate import Estimate
 from vbdecide.core.sample import unseen_count
 from vbdecide.decisions.losses import Loss
-from vbdecide.decisions.risks import Mean
 from vbdecide.regret.decision_draws import DecisionDraws
 
 TOLERATED_SHARE = 0.05
@@ -52,11 +51,11 @@ class Level:
         return Estimate(abs(value), max(below, -above, 0), max(above, -below))
 
 
-def levels_reached(reference: DecisionDraws, actions: list[Any], alpha: float) -> list[Level] | list[None]:
-    """Each unit's level, where the best action is known to be a quantile or two."""
+def levels_reached(reference: DecisionDraws, actions: list[Any], best: list[Any], alpha: float) -> list[Level | None]:
+    """Each unit's level, where its ``best`` action is known to be a quantile or two."""
     problem, sample = reference.problems[0], reference.sample
     loss = problem.loss
-    if loss.promised_level is None or not problem.own_actions or problem.constraints or problem.risk != Mean():
+    if loss.promised_level is None or not problem.follows_loss:
         return [None] * len(actions)
     promised, band, levels = loss.promised_level, loss.level_band(TOLERATED_SHARE), []
     # Block sums say little of an event that was seen a few times or never.
@@ -68,13 +67,15 @@ def levels_reached(reference: DecisionDraws, actions: list[Any], alpha: float) -
             ends.append([value, np.minimum(low, value - unseen), np.maximum(high, value + unseen)])
         reached = np.clip(promised, *ends).clip(0, 1)
         levels += [Level(promised, Estimate(*column), *band) for column in reached.T]
-    return levels
+    return [None if problem.actions.at_edge(action) else level for action, level in zip(best, levels, strict=True)]
 
 
-def default_tolerances(loss: Loss, evpis: list[Estimate]) -> tuple[list[Estimate], Estimate]:
+def default_tolerances(
+    loss: Loss, evpis: list[Estimate], stated: list[Level | None]
+) -> tuple[list[Estimate], Estimate]:
     """The share of EVPI that each unit may lose, and that all may lose together."""
     # An EVPI that may be infinite excuses no regret, unless a stated level gives a second yardstick.
-    own = [e if np.isfinite(e.high) or loss.states_level else replace(e, low=0.0) for e in evpis]
+    own = [e if np.isfinite(e.high) or level else replace(e, low=0.0) for e, level in zip(evpis, stated, strict=True)]
     own = [evpi.scaled(TOLERATED_SHARE) for evpi in own]
     total = Estimate.total(own)
     if not loss.common_scale:

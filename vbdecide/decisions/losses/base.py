@@ -79,6 +79,10 @@ class Loss(ABC):
         """Whether the loss is linear in the quantity, so that a future outcome may be replaced by its mean."""
         return False
 
+    def winsorised(self, quantity: Array, weights: Array, action: Any) -> Array:
+        """The draws with far ones pulled in, as far as that changes no gain from leaving ``action`` for a good one."""
+        return quantity
+
     def constants(self, one: Any, other: Any) -> tuple[float, float] | None:
         """The Lipschitz constant and the range of ``loss(., one) - loss(., other)``; None to estimate them."""
         return None

@@ -10,7 +10,7 @@ from vbdecide.core.types import Array
 from vbdecide.core.weighted import weighted_quantile
 from vbdecide.decisions.actions import Box
 from vbdecide.decisions.losses.base import Loss
-from vbdecide.decisions.losses.point import Quantile, column_quantiles
+from vbdecide.decisions.losses.point import Quantile, clipped_around, column_quantiles
 from vbdecide.distributions.outcomes import Mixture, Outcomes
 
 _ANY_NUMBER = 1e300
@@ -77,6 +77,9 @@ class IntervalScore(Loss):
     def level_band(self, share: float) -> tuple[float, float]:
         least, most = Quantile(1 - self.tail_level).level_band(share)
         return 1 - 2 * most, 1 - 2 * least
+
+    def winsorised(self, quantity: Array, weights: Array, action: Array) -> Array:
+        return clipped_around(quantity, weights, [1 - self.tail_level, self.tail_level], action)
 
     def least(self, quantity: Array) -> Array:
         return np.zeros(len(quantity))

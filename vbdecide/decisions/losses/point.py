@@ -23,6 +23,14 @@ def column_quantiles(quantity: Array, levels: Array) -> Array:
     return np.sort(np.ascontiguousarray(quantity.T)).T[rows]
 
 
+def clipped_around(quantity: Array, weights: Array, levels: list[float], action: Any) -> Array:
+    """The draws, clipped well outside ``action`` and the quantiles at a quarter and four times the ``levels``' odds."""
+    odds = [min(levels) / (1 - min(levels)) / 4, max(levels) / (1 - max(levels)) * 4]
+    ends = np.append(action, [weighted_quantile(quantity, weights, ratio / (1 + ratio)) for ratio in odds])
+    room = 3 * np.ptp(ends)
+    return np.clip(quantity, ends.min() - room, ends.max() + room) if room else quantity
+
+
 class _Guess(Loss):
     quantity_ndim = 0
     estimates = True
@@ -82,6 +90,9 @@ class _Hinged(_Guess):
 
     def best_for(self, outcomes: Outcomes | Mixture) -> Any:
         return outcomes.quantile(self.tail_level)
+
+    def winsorised(self, quantity: Array, weights: Array, action: Any) -> Array:
+        return clipped_around(quantity, weights, [self.tail_level], action)
 
     def constants(self, one: float, other: float) -> tuple[float, float]:
         return sum(self.slopes), sum(self.slopes) * abs(one - other)

@@ -38,7 +38,7 @@ class OutcomeGenerator(np.random.Generator, ABC):
         if outcomes is None:
             return family.rvs(*shapes, location, scale, size, np.random.Generator(self.bit_generator))
         values = self.draw(outcomes)
-        return (values.astype(int) if outcomes.discrete else values)[()]
+        return (values.astype(int) if outcomes.discrete and np.all(values < 2**62) else values)[()]
 
     def poisson(self, lam: Any = 1.0, size: Any = None) -> Any:
         return self._draw_family("poisson", size, lam)
