@@ -45,7 +45,7 @@ class IntegratedProblem(DecisionProblem):
 
     def _closed_form(self) -> Any:
         free = self.loss.best_for(Mixture(self.outcomes, self.weights))
-        return None if free is None else self.actions.restrict(self, free)
+        return None if free is None else self.actions.restrict(cast(DecisionProblem, self), free)
 
     def least_losses(self, best: Any) -> Array:
         if (options := self.actions.options()) is None:

@@ -65,7 +65,7 @@ def levels_reached(reference: DecisionDraws, actions: list[Any], best: list[Any]
         for covered in loss.covered(partial(reference.cdf, units), np.transpose(actions[units])):
             value, low, high = sample.limits(covered, alpha)
             ends.append([value, np.minimum(low, value - unseen), np.maximum(high, value + unseen)])
-        reached = np.clip(promised, *ends).clip(0, 1)
+        reached = np.clip(promised, np.array(ends[0]), np.array(ends[1])).clip(0, 1)
         levels += [Level(promised, Estimate(*column), *band) for column in reached.T]
     return [None if problem.actions.at_edge(action) else level for action, level in zip(best, levels, strict=True)]
 
@@ -96,7 +96,8 @@ def capped(tolerance: Estimate, regret: Estimate, spread: float, level: Level | 
     if level is not None and (error := level.error).high > 1:
         # Regret grows with the square of the error in the level, which gives the regret at the edge of the band.
         if error.low > 1:
-            lowered = Estimate(*[min(regret.value / error.value**2, regret.low / error.low**2)] * 3)
+            most = min(regret.value / error.value**2, regret.low / error.low**2)
+            lowered = Estimate(most, most, most)
         else:
             most = regret.high / error.high**2
             lowered = Estimate(min(tolerance.value, most), min(tolerance.low, most), tolerance.high)
