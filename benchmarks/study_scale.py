@@ -67,7 +67,8 @@ def main() -> None:
     for name, way in ways.items():
         with tempfile.TemporaryDirectory() as folder:
             frame, seconds = way(Path(folder))
-        print(f"{name}: {seconds:.1f} s, {alone / seconds:.2f} times faster, identical: {frame.equals(serial)}")
+        same = frame.drop(columns="seconds").equals(serial.drop(columns="seconds"))
+        print(f"{name}: {seconds:.1f} s, {alone / seconds:.2f} times faster, identical: {same}")
 
 
 if __name__ == "__main__":

@@ -44,9 +44,7 @@ def main(quick=False):
         findings.append(f"No fit costs clearly more than {farthest}, which is farthest from the posterior.")
     print("Finding", *findings, sep="\n- ")
     return {
-        "distance": vb.plots.regret_against(
-            comparison, metrics=["joint_total_variation", "total_variation"], unit=UNIT
-        ),
+        "distance": vb.plots.regret_against(comparison, metrics=["joint_total_variation", "elbo_gap"], unit=UNIT),
         "patients": vb.plots.units(reports[dearest], unit=f"{UNIT}, under {dearest}", most=12),
     }
 

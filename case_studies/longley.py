@@ -4,6 +4,7 @@ Data: United States employment from 1947 to 1962 (Longley 1967), as shipped with
 The costs are assumptions: a forecast that is too low costs 19 times as much as one that is too high.
 """
 
+import numpy as np
 from statsmodels.datasets import longley
 
 import vbdecide as vb
@@ -16,6 +17,12 @@ DECISIONS = {
 }
 
 
+def direction(degrees):
+    """The limit on a mix of the two effects, from GNP alone at 0 degrees to population alone at 90."""
+    angle = np.radians(degrees)
+    return vb.Decision(LIMIT, of=f"{np.cos(angle):.4f} * GNP + {np.sin(angle):.4f} * POP")
+
+
 def main(quick=False):
     print(__doc__)
     raw = longley.load_pandas().data
@@ -23,7 +30,7 @@ def main(quick=False):
     data = ((raw - raw.mean()) / raw.std()).assign(jobs=raw["TOTEMP"] / 1000)
     model = vb.models.linear_regression("jobs ~ GNP + POP + UNEMP + ARMED", data)
     fits = {name: vb.fit(model, method, rng=0) for name, method in list(METHODS.items())[: 2 if quick else None]}
-    reference = vb.reference(model, "exact", rng=0)
+    reference = vb.reference(model, "exact", effective_size=2**15 if quick else 2**17, rng=0)
     comparison = vb.compare(fits, DECISIONS, reference, rng=0)
     print(comparison, end="\n\n")
 
@@ -37,6 +44,8 @@ def main(quick=False):
         ]
     print("Finding", *findings, sep="\n- ")
     _, contrast = DECISIONS
+    angles = range(0, 180, 45 if quick else 15)
+    directions = vb.compare(fits, {angle: direction(angle) for angle in angles}, reference, rng=0)
     return {
         "contours": vb.plots.contours(
             {name: fits[name] for name in ("mean-field", "linear response")},
@@ -46,7 +55,9 @@ def main(quick=False):
             decision=DECISIONS[contrast],
             labels=("Effect of GNP (million jobs per sd)", "Effect of population (million jobs per sd)"),
         ),
-        "bounds": vb.plots.regret_against(comparison, decision=contrast, unit="million jobs"),
+        "directions": vb.plots.regret_across(
+            directions, label="Direction in degrees: 45 is the sum and 135 the contrast"
+        ),
     }
 
 

@@ -15,7 +15,7 @@ def main(quick=False):
     models = {form: vb.models.eight_schools(centered=centred) for form, centred in FORMS.items()}
     methods = list(METHODS.items())[: 1 if quick else None]
     fits = {f"{form} {name}": vb.fit(models[form], method, rng=0) for name, method in methods for form in FORMS}
-    reference = vb.reference(models["non-centred"], rng=0)
+    reference = vb.reference(models["non-centred"], effective_size=2**15 if quick else 2**17, rng=0)
 
     fund = vb.Decision(vb.losses.TopK(3), of="theta", name="Fund three schools")
     funding = vb.compare(fits, fund, reference, rng=0)

@@ -19,7 +19,7 @@ EXPECTED = {
     "schools": r"2 of 2 fits are safe.*non-centred mean-field: the quantile is affected at 0.95",
     "longley": r"For the contrast, .*\(affected\).*After linear response, .*\(safe\)",
     "two_modes": r"Reverse KL passes .*total variation is 0\.50.*forward KL: safe for best estimate\.",
-    "digits": r"collapsed encoder: .*affected for 2 of 2.*fitted to the image: .*safe for 2",
+    "digits": r"on training images and .*collapsed encoder, .*affected for 2 of 2.*fitted to the image, .*safe for 2",
     "sample_size": r"mean-field: [^\n]*2,000 \(affected\).*Laplace: [^\n]*2,000 \(safe\)",
 }
 
