@@ -74,3 +74,8 @@ def test_recommend_says_when_nothing_is_safe():
     found = vb.recommend(MODEL, LIMIT, methods=["meanfield", "no such method"], rng=0)
     assert (found.approximation, found.report.verdict) == (None, "affected")
     assert [attempt.outcome for attempt in found.tried] == ["affected", "failed"]
+
+
+def test_recommend_starts_no_fit_once_the_time_is_up():
+    found = vb.recommend(MODEL, LIMIT, max_seconds=0, rng=0)
+    assert (found.approximation, [attempt.outcome for attempt in found.tried[1:]]) == (None, ["not tried"])

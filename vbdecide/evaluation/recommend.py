@@ -27,7 +27,7 @@ _SMALL = 50
 
 @dataclass(frozen=True)
 class Attempt:
-    """One method that was tried. ``outcome`` is a verdict, ``"not confirmed"`` or ``"failed"``."""
+    """One method. ``outcome`` is a verdict, ``"not confirmed"``, ``"failed"`` or ``"not tried"``."""
 
     method: str
     outcome: str
@@ -85,7 +85,7 @@ def recommend(
         What to try, in order, each as :func:`vbdecide.fit` takes it. By default: mean-field, linear response,
         low-rank (above 50 parameters), full-rank, Student t, a mixture, and importance weighting.
     max_seconds
-        The time for drawing references.
+        The time for the whole search. A fit that has begun is finished.
     rng
         A seed or generator.
 
@@ -109,6 +109,9 @@ def recommend(
     reference: Any = "auto"
     tried, reports = [], []
     for method in [methods] if isinstance(methods, str) or not isinstance(methods, Iterable) else methods:
+        if reports and not budget.left:
+            tried.append(Attempt(name_of(method), "not tried", reason="The time ran out; raise max_seconds."))
+            break
         try:
             # No warning if it did not converge: its report says so, and the verdict is what counts here.
             candidate = as_method(method).run(model, generator)

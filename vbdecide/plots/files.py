@@ -5,12 +5,11 @@ import os
 from pathlib import Path
 from typing import Any
 
-import matplotlib as mpl
 from matplotlib.figure import Figure
 
 from vbdecide.core.errors import InputError
 from vbdecide.core.runtime import replacing
-from vbdecide.plots.canvas import expect
+from vbdecide.plots.canvas import expect, styled
 
 _UNDATED: dict[str, Any] = {"png": {}, "pdf": {"CreationDate": None}, "svg": {"Date": None}}
 # Journals refuse the default Type 3 fonts, and without a salt an SVG's ids are random.
@@ -21,7 +20,7 @@ def render(figure: Figure, kind: str, dpi: float = 200) -> bytes:
     """The bytes of a PNG, PDF or SVG file."""
     before = [(panel, panel.get_position(original=True), panel.get_in_layout()) for panel in figure.axes]
     content = io.BytesIO()
-    with mpl.rc_context(_SETTINGS):
+    with styled(_SETTINGS):
         figure.savefig(content, format=kind, dpi=dpi, metadata=_UNDATED[kind])
     # Layout starts from where the last one ended, so a second file would differ from the first.
     for panel, position, laid_out in before:

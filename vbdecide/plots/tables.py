@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from vbdecide.core.errors import InputError, unknown
 from vbdecide.core.estimate import Estimate
+from vbdecide.evaluation.check import Check
 from vbdecide.evaluation.compare import Comparison
 from vbdecide.evaluation.error_budget import ErrorBudget
 from vbdecide.evaluation.report import wording
@@ -36,7 +37,7 @@ class Table:
     __repr__ = __str__
 
 
-Result: TypeAlias = "Report | Comparison | ErrorBudget | Table | pd.DataFrame"
+Result: TypeAlias = "Report | Comparison | Check | ErrorBudget | Table | pd.DataFrame"
 
 
 def to_latex(result: Result) -> str:
@@ -45,8 +46,8 @@ def to_latex(result: Result) -> str:
     Parameters
     ----------
     result
-        A report, comparison, error budget, DataFrame or :func:`study_table`. A study's whole frame is summarised
-        by that function first.
+        A report, comparison, check, error budget, DataFrame or :func:`study_table`. A study's whole frame is
+        summarised by that function first.
 
     Returns
     -------
@@ -144,7 +145,7 @@ def _table(result: Result) -> Table:
             return Table(_texts(wording.table(result)))
         case Comparison():
             return _comparison_table(result)
-        case ErrorBudget():
+        case ErrorBudget() | Check():
             return Table(_texts(result.table()))
         case pd.DataFrame():
             return study_table(result) if is_study(result) else _frame_table(result)
