@@ -39,7 +39,7 @@ class LogJacobian:
                 self._constant += np.linalg.slogdet(first[free]).logabsdet
             else:
                 by_width[len(columns)].append((rows[free], columns))
-        self._curved = [np.array(blocks).swapaxes(0, 1) for blocks in by_width.values()]
+        self._curved: list[Array] = [np.array(blocks).swapaxes(0, 1) for blocks in by_width.values()]
 
     def __call__(self, z: Array) -> Array:
         total = np.full(len(z), self._constant)
@@ -80,7 +80,8 @@ def _free_rows(block: Array) -> list[int]:
     """The first rows that are linearly independent, by Gram-Schmidt."""
     if block.shape[0] == block.shape[1]:
         return list(range(len(block)))
-    free, basis = [], np.empty((0, block.shape[1]))
+    free: list[int] = []
+    basis = np.empty((0, block.shape[1]))
     for at, row in enumerate(block):
         rest = row - basis.T @ (basis @ row)
         if len(free) < block.shape[1] and np.linalg.norm(rest) > 1e-6 * np.linalg.norm(row):
