@@ -1,6 +1,6 @@
 """The entry point for fitting, and the names of the methods."""
 
-from typing import TypeAlias
+from typing import TypeAlias, cast
 
 import numpy as np
 
@@ -38,7 +38,7 @@ def as_method(method: MethodLike) -> Method:
     if isinstance(method, type) and issubclass(method, Method | Family | Objective):
         raise InputError(f"Pass an instance, such as {method.__name__}(), not the class.")
     if callable(method):
-        return UserMethod(method)
+        return UserMethod(cast(UserFunction, method))
     if not isinstance(method, str) or method not in METHODS:
         raise unknown("method", method, METHODS)
     return METHODS[method]

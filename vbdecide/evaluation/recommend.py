@@ -107,7 +107,8 @@ def recommend(
         cheap = ["meanfield", "linear_response", *(["lowrank"] if model.dim > _SMALL else [])]
         methods = [*cheap, "fullrank", "student_t", "mixture", ParetoSmoothed("student_t")]
     reference: Any = "auto"
-    tried, reports = [], []
+    tried: list[Attempt] = []
+    reports: list[Report] = []
     for method in [methods] if isinstance(methods, str) or not isinstance(methods, Iterable) else methods:
         if reports and not budget.left:
             tried.append(Attempt(name_of(method), "not tried", reason="The time ran out; raise max_seconds."))

@@ -127,7 +127,7 @@ def _kernel_density(points: Array, weights: Array) -> tuple[Array, Array, Array]
     """
     edges = np.linspace(-_REACH, _REACH, _BINS + 1)
     step = edges[1] - edges[0]
-    counts = np.histogram2d(*points, [edges, edges], weights=weights)[0]
+    counts = np.histogram2d(points[0], points[1], [edges, edges], weights=weights)[0]
     density = ndimage.gaussian_filter(counts, 1.5 * kish_size(weights) ** (-1 / 6) / step, mode="constant")
     heights = ndimage.map_coordinates(density, (points - edges[0]) / step - 0.5, order=1)
     return edges[:-1] + step / 2, density, np.array([weighted_quantile(heights, weights, p) for p in _OUTSIDE])

@@ -3,7 +3,7 @@
 import os
 import pickle
 import time
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, Self
@@ -113,7 +113,8 @@ def compute(job: Job, folder: Path | None = None) -> list[Outcome]:
     for cell in job.cells:
         try:
             report = evaluate(fit, cell.decision.open(), reference, model=model, rng=stream(job.seed, "report"))
-            outcome = Outcome(cell, replace(report, approximation=report.approximation | record).to_json())
+            report.approximation.update(record)  # type: ignore[typeddict-item]
+            outcome = Outcome(cell, report.to_json())
         except Exception as error:
             outcome = Outcome(cell, error=describe(error))
         # Stored at once, so that a worker which dies later loses nothing.

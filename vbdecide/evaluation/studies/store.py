@@ -84,7 +84,7 @@ def _drop_outdated(jobs: list[Job], reports: dict[int, Report]) -> str:
     for job in jobs:
         for cell in job.cells:
             if cell.row in reports:
-                by_revision[reports[cell.row].approximation.get("revision")].append((cell.row, job))
+                by_revision[reports[cell.row].approximation["revision"]].append((cell.row, job))
     current = os.urandom(8).hex()
     for revision, stored in by_revision.items():
         row, job = min(stored, key=lambda pair: reports[pair[0]].approximation["seconds"])
