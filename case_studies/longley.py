@@ -55,9 +55,7 @@ def main(quick=False):
             decision=DECISIONS[contrast],
             labels=("Effect of GNP (million jobs per sd)", "Effect of population (million jobs per sd)"),
         ),
-        "directions": vb.plots.regret_across(
-            directions, label="Direction in degrees: 45 is the sum and 135 the contrast"
-        ),
+        "directions": vb.plots.regret_across(directions, label="Angle in degrees (45: sum, 135: contrast)"),
     }
 
 
