@@ -10,8 +10,7 @@ from scipy import stats
 import vbdecide as vb
 from tests.plots.kinds import budget, comparison
 from tests.plots.looks import flaws
-from vbdecide.plots.studies import regret_against_cost, regret_by_method
-from vbdecide.plots.tables import study_table
+from vbdecide.plots import regret_against_cost, regret_by_method, study_table
 
 TEXTS = ["<script>alert(1)</script>", "$x_1", "a_b & 5%", "=1+1", "|", r"\input{x} ~^#", "[a](b) *c* `d`", r"a\|b", "β"]
 

@@ -15,8 +15,6 @@ from vbdecide.core.errors import InputError, check_count
 from vbdecide.core.types import Array, Seed, Values
 from vbdecide.models.base import BaseModel, parameter_draws
 
-_UNNAMED = "own method"
-
 
 class UserFit(Protocol):
     """A fit of your own. It may also have ``log_density(values)``, normalised on the constrained scale."""
@@ -170,7 +168,7 @@ def unconstrained_fit(
         return z.reshape(n, model.dim)
 
     density = UserDensity(model.dim, rows, lambda z: _one_for_each_row(log_density(z), z))
-    return DensityApproximation(method=_UNNAMED, model=model, density=density.checked())
+    return DensityApproximation(method="own fit", model=model, density=density.checked())
 
 
 @dataclass(frozen=True)
@@ -180,8 +178,7 @@ class UserMethod(Method):
     function: UserFunction
 
     def __str__(self) -> str:
-        name = getattr(self.function, "__name__", "")
-        return name if name.isidentifier() else _UNNAMED
+        return str(getattr(self.function, "__name__", self.function))
 
     def run(self, model: BaseModel, rng: np.random.Generator) -> Approximation:
         fit: object = self.function(model, rng)

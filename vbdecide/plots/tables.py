@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _MARKDOWN = re.compile(r"[\\`*_\[\]<>|~&$]")
+_DIGITS = {"share_of_evpi": ".1f", "density_calls": ".0f"}
 _BEST = {"lowest": min, "highest": max}
 
 
@@ -115,7 +116,7 @@ def study_table(
         raise unknown("best", best, _BEST)
     by = [by] if isinstance(by, str) else list(by)
     fits = scores(frame, value, by)
-    methods, digits = list(fits["approximator"].unique()), ".1f" if value == "share_of_evpi" else ".3g"
+    methods, digits = list(fits["approximator"].unique()), _DIGITS.get(value, ".3g")
     rows, bold = [[*by, *methods]], set()
     for names, group in fits.groupby(by, sort=False):
         cells, printed = [*names], {}
