@@ -64,3 +64,36 @@ def test_a_missing_bridgestan_toolchain_is_named(source, tmp_path, monkeypatch):
     monkeypatch.setenv("BRIDGESTAN", str(tmp_path))
     with pytest.raises(vb.InputError, match="Makefile"):
         from_bridgestan(source)
+
+
+@pytest.fixture
+def without_bridgestan(monkeypatch, tmp_path):
+    monkeypatch.setenv("BRIDGESTAN", str(tmp_path))
+
+
+def test_cmdstans_own_sampler_gives_the_reference(compiled, without_bridgestan):
+    decision, rng = vb.Decision(vb.losses.Quantile(0.95), of="mu"), np.random.default_rng(0)
+    for sd, verdict in ((1.0, "safe"), (0.4, "affected")):
+        fit = {"mu": sd * rng.normal(size=20_000), "sigma": rng.lognormal(0, 0.5, 20_000)}
+        report = vb.evaluate(fit, decision, model=(compiled, {}), rng=0)
+        assert (report.verdict, report.best_action) == (verdict, pytest.approx(1.645, abs=0.15))
+    with pytest.raises(vb.InputError, match="BridgeStan"):
+        vb.fit((compiled, {}), "laplace")
+
+
+def test_a_cmdstanpy_fit_is_judged_against_its_model(compiled, without_bridgestan):
+    fit = compiled.laplace_sample(seed=1, draws=4000)
+    report = vb.evaluate(fit, vb.Decision("squared", of="m[2,3]"), model=compiled, rng=0)
+    assert (report.verdict, report.best_action) == ("safe", pytest.approx(23, abs=0.1))
+
+
+@pytest.mark.skipif("BRIDGESTAN" not in os.environ, reason="set BRIDGESTAN to run")
+def test_a_cmdstanpy_model_has_a_density_where_bridgestan_is_set_up(compiled):
+    model = vb.interop.as_model((compiled, None))
+    assert model.logp(np.zeros((1, 2)))[0] == pytest.approx(stats.norm.logpdf(0, 0, [1, 0.5]).sum())
+    assert model.logp(np.full((1, 2), np.nan))[0] == -np.inf
+
+
+def test_a_missing_stan_file_is_named():
+    with pytest.raises(vb.InputError, match="not found"):
+        vb.interop.from_cmdstanpy("absent.stan")

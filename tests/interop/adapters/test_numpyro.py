@@ -183,6 +183,17 @@ def test_a_fit_to_other_data_is_refused():
         from_numpyro_guide(guide, result, 10 * Y)
 
 
+def test_single_precision_data_can_be_carried_through_scan():
+    def model(y):
+        slope = numpyro.sample("slope", dist.Normal())
+        with numpyro.handlers.condition(data={"y": y}):
+            scan(lambda last, _: (numpyro.sample("y", dist.Normal(slope * last)), None), np.zeros(()), None, 20)
+
+    scan = pytest.importorskip("numpyro.contrib.control_flow").scan
+    expected = stats.norm.logpdf(0.5) + stats.norm.logpdf(Y, 0.5 * np.r_[0, Y[:-1]]).sum()
+    assert from_numpyro(model, jax.numpy.asarray(Y)).logp(np.array([[0.5]]))[0] == pytest.approx(expected, rel=1e-6)
+
+
 def test_a_factor_hides_the_split_into_prior_and_likelihood():
     model = from_numpyro(lambda: numpyro.factor("fit", -(numpyro.sample("x", dist.Normal()) ** 2)))
     assert model.n_rows is None

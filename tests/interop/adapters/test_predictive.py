@@ -106,6 +106,18 @@ def test_a_parameter_of_each_row_is_drawn_anew():
     np.testing.assert_allclose([y.mean(axis=0), y.std(axis=0)], [[0, 9], [26**0.5] * 2], atol=0.35)
 
 
+@pytest.mark.parametrize("kind", ["mixture", "truncated"])
+def test_compound_pymc_outcomes_take_the_new_number_of_rows(kind):
+    with pm.Model() as model:
+        mean = pm.Normal("slope") * pm.Data("x", X)
+        if kind == "mixture":
+            pm.NormalMixture("y", w=[0.5, 0.5], mu=mean[:, None] + np.array([-1, 1]), sigma=1, observed=Y)
+        else:
+            pm.Truncated("y", pm.Logistic.dist(mean, 1), upper=100, observed=Y)
+    y = as_model(model).predictive({"x": [1.0, 5.0]})({"slope": POINT["slope"][:400]}, np.random.default_rng(0))
+    np.testing.assert_allclose(y.mean(axis=0), [2, 10], atol=0.35)
+
+
 def test_labels_decide_which_group_is_which():
     draws = vb.Draws(POINT, coords={"z": [*"cba"]})
     assert in_pymc().expected({"x": [0.0], "index": [0]})(draws)[0, 0] == 30

@@ -25,6 +25,8 @@ Shapes = Mapping[str, tuple[int, ...]]
 MOST_DERIVED_ELEMENTS = 2000
 # The last steps of a fit that stand for its final objective, and the fewest that show the objective's spread.
 _LAST_STEPS, _FEWEST_STEPS = 100, 20
+# How far, in radians, the window on an angle takes to close at each end of its turn.
+_WINDOW_EDGE = 0.1
 
 
 def is_a(obj: Any, package: str, *names: str) -> bool:
@@ -132,9 +134,16 @@ class ProgramModel(ForeignModel):
     ----------
     has_prior
         False if some term, such as a potential, could belong to either the prior or the likelihood.
+    angles
+        Which coordinates are angles that the library lets run over the whole line; see :func:`log_window`.
     """
 
     has_prior: bool
+    angles: Array
+
+    def wrapped(self, z: Array) -> Array:
+        """The same point with each angle between -pi and pi."""
+        return np.where(self.angles, np.angle(np.exp(1j * z)), z)
 
     @abstractmethod
     def prior_and_grad(self, z: Array) -> tuple[Array, Array]:
@@ -181,6 +190,15 @@ class _Reweighted(DerivedModel):
 
     def on_rows(self, index: Array, weight: float = 1.0) -> BaseModel:
         return self.base.on_rows(self._index[index], weight)
+
+
+def log_window(angles: Any, softplus: Callable[[Any], Any]) -> Any:
+    """The log of a smooth window on one turn of each angle, whose density would otherwise repeat for ever.
+
+    Copies of the window a turn apart add up to one. So it makes the density proper, and leaves the distribution
+    of the wrapped angle as it was.
+    """
+    return -(softplus((angles - np.pi) / _WINDOW_EDGE) + softplus((-angles - np.pi) / _WINDOW_EDGE)).sum()
 
 
 def common_rows(shapes: Iterable[tuple[int, ...]]) -> int | None:

@@ -39,6 +39,9 @@ def _views(parts: Mapping[Any, Any], seen: dict[int, Any], names: Collection[str
 
 
 def _rebuilt(obj: Any, seen: dict[int, Any]) -> Any:
+    # Single-precision data would clash with double-precision state, as in the carry of a scan.
+    if (type(obj) is np.ndarray or is_a(obj, "jaxlib", "ArrayImpl")) and obj.dtype == np.float32:
+        return obj.astype(np.float64)
     if type(obj) is np.ndarray:
         return obj.view()
     if isinstance(obj, FunctionType):

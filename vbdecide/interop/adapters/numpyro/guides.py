@@ -111,10 +111,10 @@ def _density(guide: Any, params: Mapping[str, Any], posterior: NumPyroModel) -> 
 
     if is_a(guide, "numpyro", "AutoNormal"):
         loc, scale = (flat(params, f"{{}}_{guide.prefix}_{part}").astype(float) for part in ("loc", "scale"))
-        return gaussian(loc, scale**2)
+        return gaussian(posterior.wrapped(loc), scale**2)
     order = flat(guide._unpack_latent(np.arange(guide.latent_dim)))
     fitted = guide.get_posterior(params)
-    mean = np.asarray(fitted.mean, float)[order]
+    mean = posterior.wrapped(np.asarray(fitted.mean, float)[order])
     if is_a(guide, "numpyro", "AutoDiagonalNormal"):
         return gaussian(mean, np.asarray(fitted.variance, float)[order])
     root = np.asarray(fitted.scale_tril, float)[order]

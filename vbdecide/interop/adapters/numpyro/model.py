@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -10,7 +11,7 @@ import numpy as np
 from vbdecide.core.errors import InputError
 from vbdecide.core.runtime import require
 from vbdecide.core.types import Array, Values
-from vbdecide.interop.adapters.base import ProgramModel, Shapes, common_rows, flatten, unflatten
+from vbdecide.interop.adapters.base import ProgramModel, Shapes, common_rows, flatten, log_window, unflatten
 from vbdecide.interop.adapters.jax.model import Rowwise
 from vbdecide.interop.adapters.numpyro.predictive import NumPyroSimulator
 from vbdecide.interop.adapters.numpyro.program import (
@@ -79,8 +80,11 @@ class NumPyroModel(ProgramModel):
         self.has_prior = not any(site.get("is_factor") for site in sites.values())
         if self.has_prior and not any(site["in_scan"] for site in observed.values()):
             self.n_rows = common_rows(site["density_shape"] for site in observed.values())
+        # CircularReparam gives a circular site a flat, unwrapped one.
+        unwrapped = [name.endswith("_unwrapped") and sites[name]["family"] == "ImproperUniform" for name in latent]
+        self.angles = np.repeat(unwrapped, [math.prod(shape) for shape in self.layout.values()])[self.free]
         ranks = {name: len(site["density_shape"]) for name, site in observed.items()}
-        flat = _FlatProgram(program, self.layout, self.free, list(self.shapes), ranks)
+        flat = _FlatProgram(program, self.layout, self.free, self.angles, list(self.shapes), ranks)
         self._logp, self._logp_and_grad = Rowwise(flat.logp), Rowwise(flat.logp, jax.value_and_grad)
         self._prior = Rowwise(flat.log_prior, jax.value_and_grad)
         self._weighted = Rowwise(flat.weighted_logp, jax.value_and_grad)
@@ -113,11 +117,16 @@ class NumPyroModel(ProgramModel):
         return dict(zip(self.shapes, self._complete(self.parameter_values(values)), strict=True))
 
 
+@dataclass(frozen=True, eq=False)
 class _FlatProgram:
     """What the model computes for one draw. ``ranks`` counts the axes of each observed site's log likelihood."""
 
-    def __init__(self, program: Program, layout: Shapes, free: Array, kept: list[str], ranks: dict[str, int]) -> None:
-        self.program, self.layout, self.free, self.kept, self.ranks = program, layout, free, kept, ranks
+    program: Program
+    layout: Shapes
+    free: Array
+    angles: Array
+    kept: list[str]
+    ranks: dict[str, int]
 
     def _sites(self, z: Any) -> dict[str, Any]:
         from jax import numpy as jnp
@@ -136,9 +145,11 @@ class _FlatProgram:
         return lambda: handlers.substitute(handlers.seed(self.program, 0), substitute_fn=visit)()
 
     def logp(self, z: Any, edit: Callable[[Site], None] | None = None) -> Any:
+        from jax.nn import softplus
         from numpyro.infer.util import potential_energy
 
-        return -potential_energy(self._seeded(edit), (), {}, self._sites(z))
+        window = log_window(z[np.flatnonzero(self.angles)], softplus) if self.angles.any() else 0.0
+        return window - potential_energy(self._seeded(edit), (), {}, self._sites(z))
 
     def log_prior(self, z: Any) -> Any:
         return self.logp(z, lambda site: site.update(fn=site["fn"].mask(False)))

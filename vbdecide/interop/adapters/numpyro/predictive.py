@@ -59,7 +59,7 @@ class NumPyroSimulator(Simulator):
         self._model, self._program = model, handlers.substitute(on_full_data(new_call), dict(params))
         sites = abstract_sites(self._program)
         self._outcomes = _outcomes(fitted_sites, sites)
-        self._resampled = [name for name in self._outcomes if sites[name]["is_observed"]]
+        self._resampled = [name for name in self._outcomes if sites[name]["is_observed"] and not sites[name]["in_scan"]]
         rows = {sites[name]["plates"][0] for name in self._outcomes if sites[name]["plates"]}
         latent = {name: site for name, site in sites.items() if is_latent(site) and name not in self._outcomes}
         # A parameter that belongs to a row says nothing about other rows.
@@ -191,6 +191,8 @@ def _outcomes(fitted: Mapping[str, Site], sites: Mapping[str, Site]) -> list[str
     new = [name for name in samples if name not in fitted and not samples[name]["is_observed"]]
     if not (outcomes := freed or new[-1:] or observed):
         raise InputError("The model has no observed site to predict; pass predictive=simulate, a function.")
-    if any(samples[name]["is_observed"] and samples[name]["in_scan"] for name in outcomes):
-        raise InputError(f"Site {outcomes[0]!r} still has its data inside scan; give None for them in predictive.")
+    # Inside scan the data condition later steps, so they stay, and only steps past their end are drawn.
+    for name in set(outcomes) & set(observed) - set(freed):
+        if samples[name]["in_scan"] and samples[name]["shape"] <= fitted[name]["shape"]:
+            raise InputError(f"Every step of {name!r} has its data; in predictive, give more steps or None for them.")
     return outcomes

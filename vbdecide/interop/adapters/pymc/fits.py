@@ -27,8 +27,7 @@ def approximation(fit: Any, model: PyMCModel) -> Approximation:
         )
     if not all(is_a(group, "pymc", "MeanFieldGroup", "FullRankGroup") for group in fit.groups):
         raise InputError("This PyMC approximation is not normal; pass its draws, approx.sample(4000), and model=.")
-    mean = np.concatenate(_values([group.mean for group in fit.groups]), dtype=float)[order]
-    mean[model.angles] = np.angle(np.exp(1j * mean[model.angles]))
+    mean = model.wrapped(np.concatenate(_values([group.mean for group in fit.groups]), dtype=float)[order])
     if all(is_a(group, "pymc", "MeanFieldGroup") for group in fit.groups):
         method, cov = "meanfield", np.concatenate(_values([group.std for group in fit.groups]), dtype=float)[order] ** 2
     else:

@@ -85,7 +85,7 @@ def over_draws(inputs: Sequence[Any], outputs: Sequence[Any]) -> Callable[..., l
 
     outputs = [pt.as_tensor(output, allow_xtensor_conversion=True) for output in outputs]
     # A Deterministic is a view, which has no batched form and would be looped over.
-    outputs = rewrite_graph(outputs, include=("lower_xtensor",), custom_rewrite=remove_view_rewrite)
+    outputs = rewrite_graph(outputs, include=(), custom_rewrite=remove_view_rewrite)
     stacked = [pt.tensor(dtype=v.dtype, shape=(None, *v.type.shape)) for v in inputs]
     if not all(map(_can_be_stacked, ancestors(outputs))):
         return row_by_row(interpreted(inputs, outputs))
@@ -109,8 +109,8 @@ def over_draws(inputs: Sequence[Any], outputs: Sequence[Any]) -> Callable[..., l
 
 
 def _can_be_stacked(variable: Any) -> bool:
-    """Sparse matrices have no batched form, and a batch would share one draw of a random variable."""
-    return not is_a(variable.type, "pytensor", "SparseTensorType", "RandomType")
+    """Sparse and labelled tensors have no batched form, and a batch would share one draw of a random variable."""
+    return not is_a(variable.type, "pytensor", "SparseTensorType", "XTensorType", "RandomType")
 
 
 def row_by_row(function: Callable[..., Any]) -> Callable[..., list[Array]]:

@@ -8,24 +8,15 @@ import numpy as np
 
 from vbdecide.core.errors import InputError
 from vbdecide.core.types import Array, Values
-from vbdecide.interop.adapters.base import ProgramModel, common_rows, flatten, is_a
+from vbdecide.interop.adapters.base import ProgramModel, common_rows, flatten, is_a, log_window
 from vbdecide.interop.adapters.predictive import Simulator
 from vbdecide.interop.adapters.pymc import graphs
 from vbdecide.interop.adapters.pymc.predictive import PyMCSimulator
 from vbdecide.interop.files.arviz_data import axis_labels
 
-# How far, in radians, the window on an angle takes to close at each end of its turn.
-_WINDOW_EDGE = 0.1
-
 
 class PyMCModel(ProgramModel):
-    """A PyMC model on all its data, as they are now. Each function is compiled when it is first needed.
-
-    Attributes
-    ----------
-    angles
-        Which coordinates are angles under PyMC's circular transform.
-    """
+    """A PyMC model on all its data, as they are now. Each function is compiled when it is first needed."""
 
     tool = "pymc"
 
@@ -152,10 +143,7 @@ class PyMCModel(ProgramModel):
         terms = [*self.original.logp(self._free, sum=False), *likelihood]
         z, terms = self._of_vector([pt.as_tensor(term, allow_xtensor_conversion=True).sum() for term in terms])
         if self.angles.any():
-            # An angle's density repeats for ever. This window's copies, a turn apart, add up to one, so it makes
-            # the density proper and leaves the distribution of the wrapped angle exactly as it was.
-            angle = z[np.flatnonzero(self.angles)]
-            terms += [-pt.softplus((side * angle - np.pi) / _WINDOW_EDGE).sum() for side in (1, -1)]
+            terms.append(log_window(z[np.flatnonzero(self.angles)], pt.softplus))
         return graphs.Density(sum(terms).astype("float64"), z, *shared)
 
     @cached_property

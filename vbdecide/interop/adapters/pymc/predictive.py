@@ -44,6 +44,8 @@ class PyMCSimulator(Simulator):
         self._outcomes = [variable for variable in original.observed_RVs if variable in shapes]
         if not self._outcomes:
             raise InputError("The model has no observed variable to predict; pass predictive=simulate, a function.")
+        if any(is_a(variable, "pytensor", "XTensorVariable") for variable in shapes):
+            raise InputError("A model built with pymc.dims cannot take new rows; pass predictive=simulate, a function.")
         self._given = _new_data(original, {} if new_rows is None else new_rows)
         self._data = {**data, **self._given}
         self._shapes = {variable: self._new_shape(variable) for variable in shapes}
@@ -77,7 +79,8 @@ class PyMCSimulator(Simulator):
     def _new_shape(self, variable: Any) -> Shape:
         """The shape that the model states. An outcome that states none follows the data that had its lengths."""
         node, old = graphs.without_total_size(variable).owner, self._fitted_shapes[variable]
-        size = node.op.size_param(node) if hasattr(node.op, "size_param") else None
+        has_size = is_a(node.op, "pytensor", "RandomVariable") or getattr(node.op, "extended_signature", None)
+        size = node.op.size_param(node) if has_size else None
         if size is not None and self._reads_new_data(size):
             stated = tuple(self._evaluate([size], self._data)[0].tolist())
             if stated != old[: len(stated)]:
@@ -172,6 +175,7 @@ class _Step:
     def __init__(self, variable: Any, shapes: Mapping[Any, Shape], data: Mapping[Any, Any]) -> None:
         import pytensor.tensor as pt
         from pymc.distributions.shape_utils import change_dist_size
+        from pytensor.graph import rewrite_graph
 
         self.variable, self._shape, plain = variable, shapes[variable], graphs.without_total_size(variable)
         op = plain.owner.op
@@ -189,6 +193,8 @@ class _Step:
         if self.family:
             self._parameters = graphs.over_draws([seed, *inputs], outputs)
         else:
+            # Inferring shapes drops the variables of the old size that are kept only for their shape.
+            outputs = rewrite_graph(outputs, include=("ShapeOpt", "canonicalize"))
             self._sample = graphs.interpreted([seed, *inputs], outputs)
             self._generators = [v for v in self._sample.get_shared() if is_a(v.type, "pytensor", "RandomType")]
 
