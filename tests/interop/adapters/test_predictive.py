@@ -118,6 +118,19 @@ def test_compound_pymc_outcomes_take_the_new_number_of_rows(kind):
     np.testing.assert_allclose(y.mean(axis=0), [2, 10], atol=0.35)
 
 
+def test_centred_effects_take_no_new_group():
+    def program(index, y=None):
+        z = numpyro.sample("z", dist.Normal().expand([3]))
+        numpyro.sample("y", dist.Normal((z - z.mean())[index]), obs=y)
+
+    with pm.Model() as model:
+        z = pm.Normal("z", shape=3)
+        pm.Normal("y", (z - z.mean())[pm.Data("index", GROUP)], observed=Y)
+    for each in (as_model(model), from_numpyro(program, GROUP, Y)):
+        with pytest.raises(vb.InputError, match="depend on each other"):
+            each.predictive({"index": [3]})
+
+
 def test_labels_decide_which_group_is_which():
     draws = vb.Draws(POINT, coords={"z": [*"cba"]})
     assert in_pymc().expected({"x": [0.0], "index": [0]})(draws)[0, 0] == 30

@@ -77,7 +77,7 @@ class ForeignModel(BaseModel):
     Attributes
     ----------
     tool
-        The library, as in :class:`vbdecide.Source`.
+        The library, as its fits name it in :class:`vbdecide.Source`.
     layout
         The library's own unconstrained variables with their shapes, in the order of the flat vector, if known.
     """
@@ -118,7 +118,7 @@ class ForeignModel(BaseModel):
         }
         values = {name: value for name, value in values.items() if name not in broken}
         coords = {name: labels for name, labels in self.coords.items() if name in values}
-        source = replace(source or Source(), unusable=self._left_out | broken, tool=self.tool)
+        source = replace(source or Source(), unusable=self._left_out | broken)
         return Draws(values, coords=coords, index_base=self.index_base, source=source, **structure)
 
     def parameter_values(self, values: Values, names: Collection[str] | None = None) -> dict[str, Array]:

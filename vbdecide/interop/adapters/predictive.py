@@ -80,7 +80,17 @@ def row_seeds(n: int, rng: np.random.Generator) -> Array:
 def check_extension(name: str, fitted: tuple[int, ...], new: tuple[int, ...], event_dims: int) -> None:
     """Raise unless a variable's shape changes only on axes along which its elements are independent."""
     if event_dims and new[-event_dims:] != fitted[-event_dims:]:
-        raise InputError(
-            f"The elements of {name!r} depend on each other, so it cannot be extended from shape {fitted} to {new}; "
-            "pass predictive=simulate, a function of the draws and an rng."
-        )
+        raise not_extendable(name)
+
+
+def not_extendable(name: str) -> InputError:
+    """The error for effects to which a group cannot be added without changing the others."""
+    return InputError(
+        f"The effects in {name!r} depend on each other, so a new one cannot be drawn alone from the prior; "
+        "pass predictive=simulate, a function of the draws and an rng."
+    )
+
+
+def lengthened(values: Array, shape: tuple[int, ...]) -> Array:
+    """``values`` with their last elements repeated up to ``shape``."""
+    return np.pad(values, [(0, new - old) for old, new in zip(values.shape, shape, strict=True)], mode="edge")

@@ -50,8 +50,8 @@ def _rebuilt(obj: Any, seen: dict[int, Any]) -> Any:
         old = (obj.func, obj.args, obj.keywords)
         return obj if (new := _rebuilt(old, seen)) is old else partial(new[0], *new[1], **new[2])
     if isinstance(obj, MethodType):
-        old = (obj.__func__, obj.__self__)
-        return obj if (new := _rebuilt(old, seen)) is old else MethodType(*new)
+        bound = (obj.__func__, obj.__self__)
+        return obj if (new := _rebuilt(bound, seen)) is bound else MethodType(*new)
     if is_a(obj, "jaxlib", "PjitFunction"):
         return obj if (new := with_array_views(obj.__wrapped__, seen)) is obj.__wrapped__ else new
     if isinstance(obj, list | tuple) and (changed := _views(dict(enumerate(obj)), seen)):

@@ -93,7 +93,7 @@ def _order(shapes: Shapes, model: BaseModel) -> Array | None:
 
 
 def _draws(values: dict[str, Array], model: BaseModel | None, method: str, **structure: Any) -> Draws:
-    source = Source(method=method, approximate=True)
+    source = Source(method=method, tool="blackjax", approximate=True)
     order = None if model is None else _order({name: v.shape[1:] for name, v in values.items()}, model)
     if model is None or order is None:
         return Draws(values, source=source, **structure)

@@ -73,7 +73,8 @@ def from_numpyro_guide(
     if missing := needed or [name for name in posterior.parameter_names if name not in sites]:
         raise InputError(f"The guide or its params lack {missing[0]!r}; pass the guide and params of one whole fit.")
     # A subclass can change the family, so only the classes themselves count as normal.
-    method, notes = _NORMAL_GUIDES.get(type(guide).__name__) if getattr(guide, "model", None) is model else None, ()
+    notes: tuple[str, ...] = ()
+    method = _NORMAL_GUIDES.get(type(guide).__name__) if getattr(guide, "model", None) is model else None
     if method:
         density = _density(guide, params, posterior)
         if not (frozen := _frozen_bounds(guide, posterior)):

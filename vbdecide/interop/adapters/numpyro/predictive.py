@@ -12,7 +12,14 @@ from vbdecide.core.types import Array, Values
 from vbdecide.interop.adapters.base import ForeignModel
 from vbdecide.interop.adapters.jax.model import Rowwise, double_precision, traced
 from vbdecide.interop.adapters.numpyro.program import Site, abstract_sites, is_latent, layers, on_full_data, run
-from vbdecide.interop.adapters.predictive import Simulator, check_extension, row_seeds, scipy_distribution
+from vbdecide.interop.adapters.predictive import (
+    Simulator,
+    check_extension,
+    lengthened,
+    not_extendable,
+    row_seeds,
+    scipy_distribution,
+)
 
 
 def _gamma_poisson(d: Any) -> tuple[Any, ...]:
@@ -73,7 +80,8 @@ class NumPyroSimulator(Simulator):
             for name in self._read
             if np.any(np.greater(latent[name]["shape"], model.shapes[name])) and not latent[name]["in_scan"]
         }
-        self._cover_indices(_largest_indices(call), _largest_indices(new_call))
+        if self._cover_indices(_largest_indices(call), _largest_indices(new_call)):
+            self._check_fitted_groups(handlers.substitute(on_full_data(call), dict(params)))
         longer = any(latent[name]["in_scan"] and latent[name]["shape"] != model.shapes[name] for name in self._read)
         self.has_new_effects = longer or bool(self._grown) or len(self._read) < len(latent)
         first = sites[self._outcomes[0]]
@@ -83,11 +91,11 @@ class NumPyroSimulator(Simulator):
             partial(_one_draw, self._program, self._grown, self._resampled, self._outcomes, self.has_family)
         )
 
-    def _cover_indices(self, fitted: Mapping[str, int], new: Mapping[str, int]) -> None:
-        """Add groups for indices past the fitted ones, which JAX would silently read as the last group."""
+    def _cover_indices(self, fitted: Mapping[str, int], new: Mapping[str, int]) -> bool:
+        """Add groups for any indices past the fitted ones, which JAX would read as the last group; say if it did."""
         beyond = {name: (fitted.get(name, -1), top) for name, top in new.items() if top > fitted.get(name, -1)}
         if not beyond or self._index_error() is None:
-            return
+            return False
         shapes = {name: self._grown.get(name, self._model.shapes[name]) for name in self._read}
         for before, now in beyond.values():
             groups = min((size for shape in shapes.values() for size in shape if before < size <= now), default=None)
@@ -96,6 +104,20 @@ class NumPyroSimulator(Simulator):
                     shapes[name] = self._grown[name] = tuple(now + 1 if size == groups else size for size in shape)
         if (error := self._index_error()) is not None:
             raise InputError(f"The new arguments index past an array ({error}); make its plate large enough.")
+        return True
+
+    def _check_fitted_groups(self, fitted_program: Any) -> None:
+        """Raise if adding groups changes the fitted rows' likelihood, as it does if the effects are centred."""
+
+        def likelihood(values: Mapping[str, Any]) -> Any:
+            sites = run(fitted_program, values).values()
+            return sum(site["fn"].log_prob(site["value"]).sum() for site in sites if site.get("is_observed"))
+
+        point = self._model.constrain(np.random.default_rng(0).uniform(-0.5, 0.5, (1, self._model.dim)))
+        fitted = self._model.parameter_values(point)
+        longer = fitted | {name: lengthened(fitted[name], (1, *shape)) for name, shape in self._grown.items()}
+        if not np.allclose(Rowwise(likelihood)(fitted), Rowwise(likelihood)(longer), rtol=1e-9, equal_nan=True):
+            raise not_extendable(next(iter(self._grown)))
 
     def _index_error(self) -> str | None:
         import jax
@@ -138,13 +160,15 @@ def _one_draw(
     values, seed = inputs
 
     def draw(site: Site) -> Any:
-        name = site["name"] if site["type"] == "sample" else None
+        if site["type"] != "sample":
+            return None
+        name = site["name"]
         if name in resampled:
             return site["fn"].sample(numpyro.prng_key(), site["kwargs"].get("sample_shape", ()))
         if name not in grown:
             return None
         prior, fitted = layers(site["fn"])[-1], values[name]
-        check_extension(site["name"], fitted.shape, grown[name], prior.event_dim)
+        check_extension(name, fitted.shape, grown[name], prior.event_dim)
         new = prior.expand(grown[name][: fitted.ndim - prior.event_dim]).sample(numpyro.prng_key())
         return new.at[tuple(map(slice, fitted.shape))].set(fitted)
 

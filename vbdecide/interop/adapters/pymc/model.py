@@ -144,7 +144,7 @@ class PyMCModel(ProgramModel):
         z, terms = self._of_vector([pt.as_tensor(term, allow_xtensor_conversion=True).sum() for term in terms])
         if self.angles.any():
             terms.append(log_window(z[np.flatnonzero(self.angles)], pt.softplus))
-        return graphs.Density(sum(terms).astype("float64"), z, *shared)
+        return graphs.Density(pt.add(0.0, *terms).astype("float64"), z, *shared)
 
     @cached_property
     def _posterior(self) -> graphs.Density:

@@ -1,6 +1,6 @@
 """Outcomes of a PyMC model for new values of its ``pm.Data``."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -8,7 +8,15 @@ import numpy as np
 from vbdecide.core.errors import InputError, unknown
 from vbdecide.core.types import Array, Values
 from vbdecide.interop.adapters.base import ForeignModel, is_a
-from vbdecide.interop.adapters.predictive import Simulator, by_quantiles, check_extension, row_seeds, scipy_distribution
+from vbdecide.interop.adapters.predictive import (
+    Simulator,
+    by_quantiles,
+    check_extension,
+    lengthened,
+    not_extendable,
+    row_seeds,
+    scipy_distribution,
+)
 from vbdecide.interop.adapters.pymc import graphs
 
 Shape = tuple[int, ...]
@@ -48,28 +56,40 @@ class PyMCSimulator(Simulator):
             raise InputError("A model built with pymc.dims cannot take new rows; pass predictive=simulate, a function.")
         self._given = _new_data(original, {} if new_rows is None else new_rows)
         self._data = {**data, **self._given}
-        self._shapes = {variable: self._new_shape(variable) for variable in shapes}
+        try:
+            self._plan(original.free_RVs)
+            self(model.to_draws(np.tile(model.initial_point(), (2, 1))), np.random.default_rng(0))
+        except InputError:
+            raise
+        except (AssertionError, IndexError, TypeError, ValueError) as error:
+            cause = str(error).splitlines()[0] if str(error) else type(error).__name__
+            raise InputError(
+                f"The model cannot predict these rows ({cause}); give new values, of one length, for all that varies "
+                "by row, each held in a pm.Data."
+            ) from error
+
+    def _plan(self, free: list[Any]) -> None:
+        """Find each variable's new shape, and which variables to read from the draws and which to draw."""
+        self._shapes = {variable: self._new_shape(variable) for variable in self._fitted_shapes}
+        self._by_row = [variable for variable in free if self._belongs_to_rows(variable)]
         self._cover_indices()
-        self._by_row = [variable for variable in original.free_RVs if self._belongs_to_rows(variable)]
         self._steps: list[_Step] = []
         for outcome in self._outcomes:
             self._add_step(outcome)
         drawn = [step.variable for step in self._steps]
-        read = {parent for step in self._steps for parent in step.parents if parent not in drawn}
-        self._read = [v for v in original.free_RVs if v in read or (v in drawn and v not in self._by_row)]
+        parents = {parent for step in self._steps for parent in step.parents}
+        self._read = [v for v in free if (v in parents or v in drawn) and v not in self._by_row]
         self.has_new_effects = len(self._steps) > len(self._outcomes)
         self.has_family = len(self._outcomes) == 1 and self._steps[-1].family is not None
-        try:
-            self(model.to_draws(np.tile(model.initial_point(), (2, 1))), np.random.default_rng(0))
-        except (AssertionError, IndexError, ValueError) as error:
-            raise _misfit(error) from error
 
-    def _evaluate(self, outputs: list[Any], data: Mapping[Any, Any]) -> list[Array]:
-        """Graphs under ``data``, with zeros for the model's variables."""
+    def _evaluate(self, outputs: list[Any], data: Mapping[Any, Any], longer: Collection[Any] = ()) -> list[Array]:
+        """Graphs under ``data``, at arbitrary values of the model's variables. The ``longer`` have their new shapes."""
         import pytensor.tensor as pt
 
-        zeros = {variable: pt.zeros(shape, variable.dtype) for variable, shape in self._fitted_shapes.items()}
-        whole = graphs.replaced(outputs, zeros)
+        rng = np.random.default_rng(0)
+        values = {variable: rng.uniform(0.1, 0.9, shape) for variable, shape in self._fitted_shapes.items()}
+        values |= {variable: lengthened(values[variable], self._shapes[variable]) for variable in longer}
+        whole = graphs.replaced(outputs, {v: pt.constant(value.astype(v.dtype)) for v, value in values.items()})
         with np.errstate(all="ignore"):
             return graphs.interpreted([], graphs.frozen(graphs.replaced(whole, graphs.minibatches(whole)), data))()
 
@@ -100,27 +120,37 @@ class PyMCSimulator(Simulator):
         return old != new and (old, new) in rows
 
     def _cover_indices(self) -> None:
-        """Lengthen the parameters behind any array that the new data index past its end."""
+        """Add groups wherever the new data index past the end of an array of effects."""
         for result in graphs.ancestors(self._outcomes):
-            if not result.owner or not is_a(result.owner.op, "pytensor", "AdvancedSubtensor", "AdvancedSubtensor1"):
-                continue
-            array, *others = result.owner.inputs
-            indices = [
-                i for i in others if getattr(i, "dtype", "").startswith(("int", "uint")) and self._reads_new_data(i)
-            ]
-            for index in indices:
-                (before, lengths), now = (
-                    self._evaluate([index, array.shape], self._fitted_data),
-                    self._evaluate([index], self._data)[0],
-                )
-                if now.min() < 0 <= before.min():
-                    raise InputError("An index in predictive is negative; number a new group after the fitted ones.")
-                groups = min(length for length in lengths if length > before.max())
-                for variable in set(graphs.ancestors([array])) & set(self._shapes):
-                    self._shapes[variable] = tuple(
-                        max(new, int(now.max()) + 1) if old == groups else new
-                        for old, new in zip(self._fitted_shapes[variable], self._shapes[variable], strict=True)
-                    )
+            if result.owner and is_a(result.owner.op, "pytensor", "AdvancedSubtensor", "AdvancedSubtensor1"):
+                array, *indices = result.owner.inputs
+                for index in indices:
+                    if getattr(index, "dtype", "").startswith(("int", "uint")) and self._reads_new_data(index):
+                        self._cover(array, index)
+
+    def _cover(self, array: Any, index: Any) -> None:
+        """Lengthen the parameters behind ``array`` so that it has an element for every new ``index``."""
+        (before, effects), (now,) = (
+            self._evaluate([index, array], self._fitted_data),
+            self._evaluate([index], self._data),
+        )
+        if now.min() < 0 <= before.min():
+            raise InputError("An index in predictive is negative; number a new group after the fitted ones.")
+        groups = min(length for length in effects.shape if length > before.max())
+        behind = [v for v in graphs.ancestors([array]) if groups in self._fitted_shapes.get(v, ())]
+        if now.max() < groups or not behind:
+            return
+        for variable in behind:
+            lengths = zip(self._fitted_shapes[variable], self._shapes[variable], strict=True)
+            self._shapes[variable] = tuple(
+                max(new, int(now.max()) + 1) if old == groups else new for old, new in lengths
+            )
+        # Centring the effects, for one, would let the new groups move the fitted ones. New data for the fitted
+        # groups may move them too, so there is then nothing to compare.
+        if not self._reads_new_data(array):
+            longer = self._evaluate([array], self._data, behind)[0]
+            if not np.allclose(longer[tuple(map(slice, effects.shape))], effects, equal_nan=True):
+                raise not_extendable(behind[0].name)
 
     def _add_step(self, variable: Any) -> None:
         """Arrange to draw the variable, after those of its parents that have new elements."""
@@ -132,10 +162,7 @@ class PyMCSimulator(Simulator):
                 f"The new data shrink {variable.name!r} from {old} to {new}; pick groups by index instead."
             )
         check_extension(variable.name, old, new, graphs.without_total_size(variable).owner.op.ndim_supp)
-        try:
-            step = _Step(variable, self._shapes, self._data)
-        except (AssertionError, IndexError, TypeError, ValueError) as error:
-            raise _misfit(error) from error
+        step = _Step(variable, self._shapes, self._data)
         for stale in step.data:
             if stale not in self._given and old[:1] != new[:1] and np.shape(self._data[stale])[:1] == old[:1]:
                 raise InputError(f"{stale.name!r} still has the {old[0]} rows of the fit; give its new values too.")
@@ -236,11 +263,3 @@ def _new_data(model: Any, new_rows: Any) -> dict[Any, Array]:
             if is_a(model.dim_lengths.get(dim), "pytensor", "SharedVariable"):
                 given[model.dim_lengths[dim]] = np.array(length, model.dim_lengths[dim].dtype)
     return given
-
-
-def _misfit(error: Exception) -> InputError:
-    cause = str(error).splitlines()[0] if str(error) else type(error).__name__
-    return InputError(
-        f"The model cannot predict these rows ({cause}); give new values, of one length, for all that varies by "
-        "row, each held in a pm.Data."
-    )

@@ -122,7 +122,7 @@ class CmdStanPosterior(BaseModel):
             draws = read(run.runset.csv_files)
         return draws.replace(source=replace(draws.source, name="CmdStan's sampler", set_aside=()))
 
-    def _needs_density(self, *_: Any) -> NoReturn:
+    def _needs_density(self, *_: Any, **__: Any) -> NoReturn:
         raise InputError(
             "This needs the Stan model's density, which CmdStan does not give; install BridgeStan and set BRIDGESTAN "
             "to its folder, or call vb.interop.from_bridgestan(stan_file, data), which downloads it."

@@ -127,7 +127,7 @@ def _likelihood(model: Any) -> tuple[list[str], list[str], Function, Function | 
 
 
 def _regression(model: Any) -> tuple[list[str], list[str], Function, Function]:
-    counted = model.weights > 0 if np.ndim(getattr(model, "weights", None)) else slice(None)
+    counted = model.weights > 0 if np.ndim(getattr(model, "weights", 1)) else slice(None)
     y, x = np.ravel(model.wendog)[counted], model.wexog[counted]
 
     def loglike(p: Array) -> float:
