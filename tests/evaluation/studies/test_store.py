@@ -76,7 +76,7 @@ def test_a_pymc_model_is_known_by_its_definition():
             mu = pm.Normal("mu")
             pm.Potential("far", pm.math.switch(mu > cut, -1.0, 0.0))
             pm.Normal("y", mu, 1, observed=pm.Data("seen", [*np.zeros(500), last]))
-        return fingerprint(model)
+        return fingerprint(vb.interop.as_model(model))
 
     assert key() == key() and len({key(), key(last=2.0), key(cut=60.0)}) == 3
 

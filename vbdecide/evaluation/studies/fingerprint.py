@@ -71,11 +71,14 @@ def _parts(obj: Any) -> list[Any]:
             return [obj.func]
         case staticmethod() | classmethod():
             return [obj.__func__]
-        case np.random.RandomState():
-            # SciPy's distributions carry the unseeded global one. A seed that matters shows in behaviour.
+        case np.random.RandomState() | np.random.Generator():
+            # SciPy's and PyMC's objects carry unseeded ones. A seed that matters shows in behaviour.
             return []
     if is_a(obj, "pymc", "Model"):
         return _pymc_parts(obj)
+    if is_a(obj, "bambi", "Model"):
+        # Its pickle holds the whole namespace of the code that made it.
+        return [str(obj.formula), obj.data, obj.backend.model if obj.built else None]
     if is_a(obj, "pytensor", "Variable"):
         return _graph_parts([obj])
     try:
@@ -116,7 +119,7 @@ def _module_members(values: list[Any], names: list[str], above: tuple[ModuleType
 
 
 def _pymc_parts(model: Any) -> list[Any]:
-    """A PyMC model's definition. Its pickle also holds unseeded generators, and names that count up."""
+    """A PyMC model's definition. Its pickle also holds names that count up within a process."""
     variables = [*model.basic_RVs, *model.deterministics, *model.potentials]
     observed = [model.rvs_to_values[variable] for variable in model.observed_RVs]
     transforms = [type(model.rvs_to_transforms[variable]) for variable in model.free_RVs]
@@ -132,8 +135,7 @@ def _graph_parts(outputs: list[Any]) -> list[Any]:
             inner = _graph_parts(list(getattr(node.owner.op, "inner_outputs", ())))
             content = [str(node.owner.op), node.index, [place[each] for each in node.owner.inputs], inner]
         else:
-            value = node.get_value() if hasattr(node, "get_value") else getattr(node, "data", None)
-            content = [] if isinstance(value, np.random.Generator) else [value]
+            content = [node.get_value() if hasattr(node, "get_value") else getattr(node, "data", None)]
         parts.append([node.name, content])
     return parts
 

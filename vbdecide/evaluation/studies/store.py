@@ -68,6 +68,8 @@ def _with_files(jobs: list[Job]) -> list[Job]:
 def _decision_keys(posterior: Posterior, decisions: set[Packed]) -> dict[Packed, str]:
     """A hash of the model and its reference, and of how each decision behaves on that model."""
     model, reference = as_model(posterior.model), posterior.reference
+    if not model.has_density:
+        raise InputError("A store needs the model's density, to notice edits; use BridgeStan, or leave store out.")
     if isinstance(reference, Reference):
         reference = reference.draws, reference.diagnostics, reference.log_evidence
     # The probes come first: they leave a model in the same state whether or not it was used before.
