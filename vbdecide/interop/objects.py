@@ -48,12 +48,9 @@ def as_approximation(obj: Any, model: Any = None) -> Approximation | Draws:
     if is_a(obj, "blackjax"):
         return from_blackjax(obj, posterior)
     if (fit := _distribution(obj, posterior)) is not None:
-        return (
-            fit
-            if posterior in (None, fit.model) or model is getattr(obj, "model", None)
-            else _for_model(fit, posterior)
-        )
-    if is_user_fit(obj) and not any(is_a(obj, library) for library in ("cmdstanpy", "numpyro")):
+        return fit if posterior is None or posterior is fit.model else _for_model(fit, posterior)
+    # These libraries' models and samplers have a method named sample too.
+    if is_user_fit(obj) and not any(is_a(obj, library) for library in ("cmdstanpy", "emcee", "numpyro")):
         return from_user_fit(obj, posterior)
     draws = draws_from(obj)
     return bambi.as_summarised(draws, posterior) if bambi.is_centred(obj) else draws
@@ -164,7 +161,7 @@ def _distribution(obj: Any, model: BaseModel | None) -> Approximation | None:
             return pymc_fits.approximation(fit, model)
         return pymc_fits.approximation(fit, bambi.from_graph(fit.model, given=model))
     if is_a(obj, "statsmodels", "BayesMixedGLMResults"):
-        return from_mixed_results(obj)
+        return from_mixed_results(obj, model if isinstance(model, MixedGLM) and model.original is obj.model else None)
     if is_a(obj, "statsmodels", "Results", "ResultsWrapper"):
         return from_results(obj)
     if is_a(obj, "sklearn", "BayesianGaussianMixture"):

@@ -39,6 +39,7 @@ class MixedGLM(BuiltinModel):
             dict.fromkeys(fixed, real()) | {"log_sd": real(model.k_vcp), "vc": real(model.k_vc)},
             {key: names for key, names in labels.items() if names and len(set(names)) == len(names)},
         )
+        self.original = model
         self._family = Binomial() if is_a(model, "statsmodels", "BinomialBayesMixedGLM") else Poisson()
         self._rows = rows = Rows(np.asarray(model.exog, float), np.asarray(model.endog, float))
         self._constant = self._family.summarise(rows)
@@ -129,10 +130,10 @@ class _StandardisedDensity(Density):
         return self.centred.log_prob(self.model.centred(z)) + self.model.log_jacobian(z)
 
 
-def from_mixed_results(results: Any) -> Approximation:
+def from_mixed_results(results: Any, model: MixedGLM | None = None) -> Approximation:
     """The normal that ``fit_vb`` (whose covariance is a vector of variances) or ``fit_map`` found."""
     cov, outcome = np.asarray(results.cov_params()), results.optim_retvals
-    model = MixedGLM(results.model)
+    model = model or MixedGLM(results.model)
     # fit_map's covariance comes from the optimiser's updates, which leave it not quite symmetric.
     return DensityApproximation(
         method="meanfield" if cov.ndim == 1 else "laplace",
