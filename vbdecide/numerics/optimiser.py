@@ -15,9 +15,7 @@ Surface = Callable[[Array], tuple[float, Array]]
 # What a point with no finite value counts as, in nats below the start.
 _NON_FINITE_PENALTY = 30.0
 _MOST_NON_FINITE = 12
-# These two are in sds.
 _LINEAR_RANGE = 2.0
-_MOST_CORRECTION = 3.0
 _PATIENCE = 10
 
 
@@ -46,18 +44,12 @@ class _Stop(Exception):
     """Ends a search that keeps running into points with no finite value, or makes no progress."""
 
 
-def corrected(rough: Surface, value: float, gradient: Array, damping: float = 0.0) -> Surface | None:
-    """``rough``, corrected to have this value and gradient at zero (as in Johnson and Zhang 2013).
+def corrected(rough: Surface, offset: float, tilt: Array, damping: float = 0.0) -> Surface:
+    """``rough`` with ``offset`` added to its value at zero, and ``tilt`` to its gradient (Johnson and Zhang 2013).
 
     The correction is linear near zero and bounded, so it cannot take away the maximum of ``rough``. ``damping`` is
-    added to the curvature, which shortens the step but leaves a maximum at zero where it is. It gives None if the
-    gradients are too far apart for a correction to mean anything.
+    added to the curvature, which shortens the step but leaves a maximum at zero where it is.
     """
-    with np.errstate(all="ignore"):
-        own_value, own_gradient = rough(np.zeros(len(gradient)))
-        offset, tilt = value - own_value, gradient - own_gradient
-    if np.isfinite(value) and not np.abs(tilt).max() < _MOST_CORRECTION:
-        return None
 
     def surface(x: Array) -> tuple[float, Array]:
         height, slope = rough(x)

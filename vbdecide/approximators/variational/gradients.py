@@ -68,7 +68,7 @@ def _along_paths(
         if not parameterisation.covers(x) or np.abs(x).max() > reach:
             return -np.inf, x
         z = parameterisation.draw(x, noise)
-        log_q = parameterisation.density(x).log_prob(z)
+        log_q = parameterisation.log_prob(x, noise, z)
         log_p, gradients = evaluate(z)
         value, weights, by_share = objective.of_ratios(
             (log_p - log_q).reshape(parameterisation.strata, -1), parameterisation.log_shares(x)
@@ -111,7 +111,7 @@ class Pathwise(Gradient):
         x, noise = np.zeros(parameterisation.size), parameterisation.noise(n, rng)
         z = parameterisation.draw(x, noise)
         log_p, gradients = log_densities_and_gradients(model, z)
-        value, weights, _ = objective.of_ratios((log_p - parameterisation.density(x).log_prob(z))[None], np.zeros(1))
+        value, weights, _ = objective.of_ratios((log_p - parameterisation.log_prob(x, noise, z))[None], np.zeros(1))
         slopes = (gradients - parameterisation.slopes(x, z)) * weights.T**2 * (n / objective.group)
         return value, parameterisation.pull_back(x, noise, slopes)
 

@@ -12,7 +12,7 @@ import numpy as np
 from scipy import special
 
 from vbdecide.core.types import Array
-from vbdecide.distributions.densities import Density, Gaussian, IndependentT, MultivariateT
+from vbdecide.distributions.densities import LOG_ROOT_TWO_PI, Density, Gaussian, IndependentT, MultivariateT
 from vbdecide.distributions.low_rank import LowRankGaussian
 from vbdecide.distributions.noise import balanced, matched_normals, orthogonal_normals
 from vbdecide.distributions.scale_matrix import along, inverse, pulled_back, pushed_forward
@@ -58,6 +58,10 @@ class Parameterisation(ABC):
         """The draws that the noise gives at ``x``."""
         return np.asarray(self.density(x).push(noise))
 
+    def log_prob(self, x: Array, noise: Any, z: Array) -> Array:
+        """log q at the draws ``z`` that the noise gave."""
+        return np.asarray(self.density(x).log_prob(z))
+
     def log_shares(self, x: Array) -> Array:
         """The log probability of each stratum."""
         return np.zeros(1)
@@ -101,6 +105,10 @@ class GaussianParameterisation(Parameterisation):
 
     def noise(self, n: int, rng: np.random.Generator) -> Array:
         return matched_normals(n, self.dim, rng)
+
+    def log_prob(self, x: Array, noise: Array, z: Array) -> Array:
+        # Solving for the noise again would turn a nearly singular scale's rounding error into a gain in the ELBO.
+        return np.asarray(-np.sum(noise**2, axis=1) / 2 - self.dim * LOG_ROOT_TWO_PI - self.density(x).log_det)
 
     def pull_back(self, x: Array, noise: Array, slopes: Array, log_det: float = 0.0) -> Array:
         """As :meth:`Parameterisation.pull_back`, plus the gradient of ``log_det`` times the scale's log determinant."""

@@ -24,7 +24,7 @@ from vbdecide.distributions.scale_matrix import widths
 from vbdecide.models.base import BaseModel
 from vbdecide.numerics import curvature as geometry
 from vbdecide.numerics.chunked import log_densities
-from vbdecide.numerics.optimiser import Ascent, ascend, corrected
+from vbdecide.numerics.optimiser import Ascent, Surface, ascend, corrected
 from vbdecide.numerics.sparse_hessian import sparse_basis
 
 _MOST_ROUNDS = 60
@@ -35,7 +35,10 @@ _FAR = 1.5
 # At a kink the gradient on finitely many draws never vanishes. One above this points to a jump.
 _KINK_SLOPE = 0.25
 _ROUGH_SLOPE = 0.05
+# Curvature added to a nearly flat objective, whose own is about 1 / k for the importance-weighted bound.
 _DAMPING = 0.2
+# Two gradients this many sds apart come from far off the optimum, where one cannot correct the other.
+_MOST_CORRECTION = 3.0
 _MOST_CELLS = 12_000_000
 _MOST_DRAWS = 2**17
 _MOST_FULL_ROUNDS = 8
@@ -150,19 +153,29 @@ class _Rounds:
         """Coordinates around the fit."""
         return self.problem.family.parameterise(self.problem.model, self.q, self.basis if self.preconditioned else None)
 
-    def advance(self, parameterisation: Parameterisation, n: int, few: int, **stopping: Any) -> Ascent:
-        """Maximise over ``few`` fresh draws, corrected by ``n``. If one has no finite density, narrow the fit."""
-        problem, moving = self.problem, self.problem.gradient.moves_draws
+    def _surface(self, parameterisation: Parameterisation, n: int, few: int) -> tuple[Surface, float]:
+        """The objective on ``few`` fresh draws corrected by ``n``, or else on ``n``; and the correction's size."""
+        problem, gradient = self.problem, self.problem.gradient
         arguments = problem.model, problem.objective, parameterisation, self.guess
-        surface = None
-        if moving and 2 * few <= n:
+        if gradient.moves_draws and 2 * few <= n:
             with np.errstate(all="ignore"):
-                precise = problem.gradient.at_origin(*arguments, n, self.rng)
-            damping = _DAMPING / np.sqrt(problem.objective.group) if problem.nearly_flat else 0.0
-            surface = corrected(problem.gradient.surface(*arguments, few, self.rng), *precise, damping)
-        if surface is None:
-            surface = problem.gradient.surface(*arguments, n, self.rng)
-        ascent = ascend(surface, parameterisation.size, first_step=3.0 if moving else 0.5, **stopping)
+                value, slopes = gradient.at_origin(*arguments, n, self.rng)
+                rough = gradient.surface(*arguments, few, self.rng)
+                rough_value, rough_slopes = rough(np.zeros(parameterisation.size))
+                offset, tilt = value - rough_value, slopes - rough_slopes
+            if (size := float(np.abs(tilt).max())) < _MOST_CORRECTION:
+                damping = _DAMPING / np.sqrt(problem.objective.group) if problem.nearly_flat else 0.0
+                return corrected(rough, offset, tilt, damping), size
+        return gradient.surface(*arguments, n, self.rng), np.inf
+
+    def advance(self, parameterisation: Parameterisation, n: int, few: int, slope: float, **options: Any) -> Ascent:
+        """Run one round. If some draw has no finite density, narrow the fit instead."""
+        problem = self.problem
+        surface, correction = self._surface(parameterisation, n, few)
+        # Where the few draws are exact, as for a Gaussian posterior, a few more steps make the fit exact too.
+        slope = min(slope, max(correction, 1e-8))
+        first_step = 3.0 if problem.gradient.moves_draws else 0.5
+        ascent = ascend(surface, parameterisation.size, slope=slope, first_step=first_step, **options)
         self.evaluations += ascent.evaluations
         if ascent.value == -np.inf:
             self.q = self.q.stretched(0.3)
@@ -180,15 +193,18 @@ class _Rounds:
 def approach(problem: VariationalProblem, guess: Density, rng: np.random.Generator) -> Density:
     """A member of the family near its optimum, from the fewest draws that will do."""
     rounds = _Rounds(problem, guess, None, rng)
-    for _ in range(_MOST_ROUNDS // 3):
-        few = problem.fewest_draws(parameterisation := rounds.parameterise())
-        # The curvature is measured only after about as many gradients have been spent without reaching the optimum.
-        iterations = int(np.clip(4 * problem.model.dim / few, 10, _ITERATIONS / 2))
-        ascent = rounds.advance(parameterisation, few, few, slope=_ROUGH_SLOPE, iterations=iterations)
-        if ascent.value > -np.inf:
-            if ascent.slope < 2 * _ROUGH_SLOPE or ascent.value - ascent.trace[0] < 1:
-                break
-            rounds.precondition()
+    with progress(f"Starting {problem.family.name}", unit="step") as bar:
+        for _ in range(_MOST_ROUNDS // 3):
+            few = problem.fewest_draws(parameterisation := rounds.parameterise())
+            # The curvature is measured only once about as many gradients have failed to reach the optimum.
+            iterations = int(np.clip(4 * problem.model.dim / few, 10, _ITERATIONS / 2))
+            ascent = rounds.advance(
+                parameterisation, few, few, slope=_ROUGH_SLOPE, iterations=iterations, on_step=bar.update
+            )
+            if ascent.value > -np.inf:
+                if ascent.slope < 2 * _ROUGH_SLOPE or ascent.value - ascent.trace[0] < 1:
+                    break
+                rounds.precondition()
     return rounds.q
 
 
@@ -258,15 +274,16 @@ def optimise(
                 left_support |= problem.gradient.moves_draws and ascent.non_finite > 0
                 if (stalls := stalls + (moved < 0.1)) >= _MOST_STALLS:
                     return ended(False, _STALLED if problem.gradient.moves_draws else _STILL_RISING)
-            if ascent.levelled:
+            if ascent.levelled and ascent.slope > 3 * slope:
                 # The draws have met kinks that lie beyond the last measurement of the curvature.
                 rounds.precondition(spread=3)
             elif not finished or moved > _FAR:
                 rounds.precondition()
-            settled = moved < (0.5 if average.draws else 4 * tolerance) or n >= most_unaveraged
+            shrinking = moved < moved_before / 2
+            settled = moved < (0.5 if average.draws else 4 * tolerance) or (n >= most_unaveraged and not shrinking)
             if not (finished and settled):
-                if moved > moved_before / 2 or moved < 0.1:
-                    # The moves have stopped shrinking, so the few draws misjudge the curvature or all are too few.
+                if not shrinking or moved < 0.1:
+                    # Either the few draws misjudge the curvature, or all of them are too few.
                     least_few = min(2 * few, most_unaveraged // 4)
                     n = max(n, min(problem.draws(min(2 * n, 4 * least_few)), most_unaveraged))
                 average = _Average()
