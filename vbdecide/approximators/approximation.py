@@ -174,7 +174,9 @@ class DensityApproximation(Approximation):
 
     def sample(self, n: int, rng: Seed = None, *, stratified: bool = False) -> Draws:
         z = self.density.sample(check_count("n", n, 2), np.random.default_rng(rng), stratified=stratified)
-        return self.model.to_draws(z, source=Source(method=self.method, independent=True, approximate=True))
+        return self.model.to_draws(
+            z, source=Source(method=self.method, tool=self.tool, independent=True, approximate=True)
+        )
 
 
 Fitted = TypeVar("Fitted", bound=Approximation)
