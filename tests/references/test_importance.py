@@ -10,8 +10,6 @@ from tests.references import traps
 from vbdecide.core.compute_budget import ComputeBudget
 from vbdecide.core.sample import Sample
 from vbdecide.numerics.modes import find_modes
-from vbdecide.references.importance.sampler import ImportanceSampler
-from vbdecide.references.importance.slices import Slicer
 from vbdecide.references.reference import build_reference
 
 AXES = np.eye(10)
@@ -32,18 +30,21 @@ def importance(model, seed=0, size=1000):
 @pytest.mark.parametrize(("weights", "means", "sds"), MIXTURES.values(), ids=MIXTURES)
 def test_every_mode_is_found_and_weighed(weights, means, sds):
     model = traps.mixture(weights, means, sds).model
-    reference = build_reference(model, rng=0, start=vb.fit(model, "laplace", rng=0))
+    reference = build_reference(model, rng=0, effective_size=4000, start=vb.fit(model, "laplace", rng=0))
     assert (reference.method, reference.diagnostics.failures) == ("importance", ())
     nearest = np.argmin(np.linalg.norm(reference.draws["x"][:, None] - np.array(means), axis=2), axis=1)
     assert np.bincount(nearest, reference.draws.weights) == pytest.approx(weights, rel=0.1)
     assert reference.log_evidence.value == pytest.approx(0, abs=0.03)
 
 
-def test_modes_at_kinks_are_weighed():
+@pytest.mark.parametrize(("method", "seed"), [("importance", 0), ("auto", 0), ("auto", 1), ("auto", 2)])
+def test_modes_at_kinks_are_weighed(method, seed):
     def density(p):
         return np.logaddexp(*(np.log(w) - np.abs(p["x"] - c).sum(axis=1) for w, c in ((0.7, 10), (0.3, -10))))
 
-    draws = importance(vb.Model(density, {"x": vb.real(3)}, vectorized=True)).draws
+    reference = vb.reference(vb.Model(density, {"x": vb.real(3)}, vectorized=True), method, rng=seed)
+    draws = reference.draws
+    assert method == "importance" or not reference.diagnostics.failures
     assert draws.weights @ (draws["x"][:, 0] < 0) == pytest.approx(0.3, abs=0.04)
 
 
@@ -64,38 +65,21 @@ HARD = {
 }
 
 
-@pytest.mark.parametrize("trap", HARD.values(), ids=HARD)
-def test_mass_that_one_part_does_not_reach_is_a_failure(monkeypatch, trap):
-    monkeypatch.setattr(ImportanceSampler, "refined", lambda *_: None)
-    assert not importance(trap.model, size=500).diagnostics.curable
+@pytest.mark.parametrize("name", [name for name in HARD if name != "spike and slab"])
+@pytest.mark.parametrize("seed", range(3))
+def test_a_shape_that_the_proposal_lacks_is_a_failure(name, seed):
+    assert not importance(HARD[name].model, seed, 500).diagnostics.curable
 
 
-@pytest.mark.parametrize("name", ["funnel", "banana", "eight schools", "spike and slab"])
-def test_more_parts_reach_it(name):
-    trap = HARD[name]
-    reference = vb.reference(trap.model, effective_size=1000, rng=0)
-    assert (reference.method, reference.diagnostics.failures) == ("importance", ())
-    assert reference.log_evidence.value == pytest.approx(trap.log_evidence, abs=0.06)
-    assert np.abs(traps.quantile_errors(reference, trap.gold(50_000))).max() < 3.5
-
-
-@pytest.mark.parametrize("covered", [False, True])
-def test_slices_tell_whether_a_neck_is_covered(monkeypatch, covered):
-    if not covered:
-        monkeypatch.setattr(Slicer, "uncovered", lambda *_: [])
-    slicer = importance(traps.funnel(5).model).sampler._slicer(ComputeBudget())
-    assert (slicer.missed_mass(0.003, np.random.default_rng(0)) < 0.003) == covered
+@pytest.mark.parametrize("name", HARD)
+def test_the_ladder_reaches_it(name):
+    reference = vb.reference(HARD[name].model, effective_size=1000, rng=0)
+    assert reference.diagnostics.failures == ()
+    assert np.abs(traps.quantile_errors(reference, HARD[name].gold(50_000))).max() < 3.5
 
 
 def test_two_funnels_at_once_are_a_failure():
     assert importance(traps.side_by_side(traps.funnel(4, 1.5), traps.funnel(4, 1.5)).model).diagnostics.failures
-
-
-def test_groups_that_do_not_differ_need_no_chains():
-    rng = np.random.default_rng(0)
-    table = {"x": rng.normal(size=100), "group": rng.choice(list("abcd"), 100), "y": rng.poisson(20, 100)}
-    reference = vb.reference(vb.models.glm("y ~ x + (1 | group)", table, "poisson"), effective_size=1000, rng=0)
-    assert (reference.method, reference.diagnostics.failures) == ("importance", ())
 
 
 def gammas():

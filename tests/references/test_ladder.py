@@ -38,7 +38,7 @@ def test_one_seed_gives_one_result(dim):
     assert not np.array_equal(one[:9], other[:9])
 
 
-@pytest.mark.parametrize("method", ["auto", "importance", "nuts"])
+@pytest.mark.parametrize("method", ["auto", "importance", "mcmc", "nuts"])
 def test_no_time_gives_a_failure(method):
     reference = vb.reference(normal(), method, max_seconds=0, rng=0)
     assert "max_seconds" in reference.diagnostics.failures[0]

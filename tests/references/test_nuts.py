@@ -18,11 +18,6 @@ COV = np.array([[1e4, 0.999], [0.999, 1e-4]])
 PRECISION = np.linalg.inv(COV)
 
 
-@pytest.fixture(autouse=True)
-def _in_this_process(monkeypatch):
-    monkeypatch.setattr(chain, "_WORTH_WORKERS_SECONDS", np.inf)
-
-
 def ridge(on_call=lambda: None):
     def density(p):
         on_call()
@@ -58,10 +53,36 @@ def test_a_badly_scaled_ridge_is_sampled_and_extended():
     assert np.cov(more.draws["x"].T) == pytest.approx(COV, rel=0.12)
 
 
-def test_workers_give_the_same_draws(monkeypatch):
-    alone = nuts(ridge())
-    monkeypatch.setattr(chain, "_WORTH_WORKERS_SECONDS", 0)
-    assert np.array_equal(nuts(ridge()).unconstrained, alone.unconstrained)
+def test_a_start_where_the_gradient_is_zero_is_no_obstacle():
+    def over(p):
+        return np.maximum(np.abs(p["x"]) - 1, 0)
+
+    model = vb.Model(
+        lambda p: -2 * over(p) ** 2, {"x": vb.real()}, grad=lambda p: {"x": -4 * over(p) * np.sign(p["x"])}
+    )
+    draws = nuts(model).draws["x"]
+    assert np.mean(np.abs(draws) < 1) == pytest.approx(2 / (2 + np.sqrt(np.pi / 2)), abs=0.06)
+
+
+def test_a_panic_in_the_sampler_is_tried_again_and_then_reported(monkeypatch):
+    class Panic(BaseException):
+        pass
+
+    class Crashing:
+        def wait(self, timeout):
+            raise Panic("index out of bounds")
+
+    start, crashes = chain._start, [Crashing()]
+    monkeypatch.setattr(chain, "_start", lambda *arguments: crashes.pop() if crashes else start(*arguments))
+    assert not nuts(ridge()).diagnostics.failures
+    crashes += [Crashing()] * 3
+    with pytest.raises(vb.FitError, match="index out of bounds"):
+        nuts(ridge())
+
+
+def test_calls_in_the_samplers_thread_are_counted():
+    calls = []
+    assert nuts(ridge(lambda: calls.append(1))).density_calls == pytest.approx(len(calls), rel=0.01)
 
 
 def test_the_users_exception_comes_back_as_itself():
@@ -106,4 +127,4 @@ def test_a_failed_importance_sample_gives_way_to_chains():
     first = vb.reference(ridge(), "importance", effective_size=500, rng=0)
     failed = replace(first, diagnostics=first.diagnostics.failing(Recorded("Because.")))
     result = failed.improved(Goal(500), ComputeBudget(), np.random.default_rng(0))
-    assert (result.method, result.skipped, result.diagnostics.failures) == ("nuts", ("Because.",), ())
+    assert (result.method, result.skipped, result.diagnostics.failures) == ("mcmc", ("Because.",), ())

@@ -10,14 +10,14 @@ from vbdecide.approximators import fit as fitting
 from vbdecide.approximators.approximation import Approximation
 from vbdecide.core.align import align
 from vbdecide.core.compute_budget import ComputeBudget
-from vbdecide.core.errors import InputError
+from vbdecide.core.errors import InputError, check_positive
 from vbdecide.core.estimate import Estimate
 from vbdecide.core.runtime import one_thread
 from vbdecide.core.sample import Sample
 from vbdecide.core.types import Seed
 from vbdecide.interop.objects import as_draws, as_model
 from vbdecide.metrics.joint.distances import joint_total_variation, joint_wasserstein
-from vbdecide.references.reference import Reference, build_reference
+from vbdecide.references.reference import USUAL_SIZE, Reference, build_reference
 
 # Beyond this the matrices of a fit are large enough to gain from threads.
 _LARGE_DIMENSION = 300
@@ -46,7 +46,7 @@ def reference(
     model
         A :class:`vbdecide.Model`, a built-in model or another library's.
     method
-        ``"exact"``, ``"importance"`` or ``"nuts"``; ``"auto"`` takes the cheapest that passes its checks.
+        ``"exact"``, ``"importance"``, ``"mcmc"`` or ``"nuts"``; ``"auto"`` takes the cheapest that passes its checks.
     effective_size
         How many independent draws they should be worth; about 4,000 by default.
     max_seconds
@@ -66,7 +66,8 @@ def reference(
     'exact'
     """
     budget = ComputeBudget.after(max_seconds)
-    return build_reference(as_model(model), method, rng=rng, budget=budget, effective_size=effective_size)
+    size = USUAL_SIZE if effective_size is None else check_positive("effective_size", effective_size)
+    return build_reference(as_model(model), method, rng=rng, budget=budget, effective_size=size)
 
 
 @one_thread()

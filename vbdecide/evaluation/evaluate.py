@@ -8,12 +8,10 @@ from vbdecide.core.compute_budget import ComputeBudget
 from vbdecide.core.runtime import one_thread
 from vbdecide.core.types import Seed
 from vbdecide.decisions.decision import Decision
-from vbdecide.evaluation.inputs import bind, draws_of, find_model, find_reference
+from vbdecide.evaluation.inputs import prepare
 from vbdecide.evaluation.report.assemble import assemble, unjudged
 from vbdecide.evaluation.report.report import Report
 from vbdecide.evaluation.sequential import settle
-from vbdecide.interop.objects import as_approximation
-from vbdecide.references.failures import Declined
 from vbdecide.references.reference import Reference
 from vbdecide.regret.decision_draws import DecisionDraws, Simulation
 
@@ -36,8 +34,8 @@ def evaluate(
     decision
         What will be decided with it.
     reference
-        The true posterior: ``"auto"``, ``"exact"``, ``"importance"`` or ``"nuts"`` to get it from the
-        model, or a :class:`vbdecide.Reference`, draws, files of draws, or a known distribution.
+        The true posterior: ``"auto"``, ``"exact"``, ``"importance"``, ``"mcmc"`` or ``"nuts"`` to get it
+        from the model, or a :class:`vbdecide.Reference`, draws, files of draws, or a known distribution.
     model
         The model, if the approximation does not carry it.
     max_seconds
@@ -76,21 +74,17 @@ def evaluate_keeping(
 
     ``fit_seed`` fixes the draws taken from the fit, so that it has the same metrics under every decision.
     """
-    fit = as_approximation(approx, model)
-    model = find_model(fit, model, reference)
-    decision = bind(decision, model)
     fit_rng, reference_rng, report_rng = rng.spawn(3)
     if fit_seed is not None:
         fit_rng, report_rng = np.random.default_rng(fit_seed).spawn(2)
-    draws = draws_of(fit, decision, fit_rng)
-    found = find_reference(reference, model, fit, budget, reference_rng)
-    try:
-        used = found or Reference.reweighting(draws)
-    except Declined as declined:
+    inputs = prepare(approx, decision, reference, model, budget, fit_rng, reference_rng)
+    fit, decision, draws, first = inputs.fit, inputs.decision, inputs.draws, inputs.reference
+    if first is None:
+        assert inputs.obstacle is not None
         simulation = Simulation.plan(decision, draws, 2**19, int(fit_rng.integers(2**31)))
-        side = DecisionDraws.of(decision, draws, simulation)
-        return unjudged(fit, side, declined.failure, report_rng), None
-    settled = settle(draws, decision, used, budget, reference_rng)
+        return unjudged(fit, DecisionDraws.of(decision, draws, simulation), inputs.obstacle, report_rng), None
+    settled = settle(draws, decision, first, budget, reference_rng, inputs.obstacle)
     report = assemble(fit, settled, report_rng, budget)
     # Exact draws are cheap to make again, and the many that one close call needed would slow every later report.
-    return report, settled.reference if found and found.can_extend and found.method != "exact" else found
+    worth_keeping = first.can_extend and first.method != "exact" and not settled.mismatched
+    return report, None if first.harm_only else settled.reference if worth_keeping else first

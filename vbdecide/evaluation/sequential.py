@@ -1,6 +1,6 @@
 """Look at the reference and ask it for more until the verdict is clear, by alpha spending (Lan and DeMets 1983)."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -12,8 +12,10 @@ from vbdecide.core.weighted import weighted_quantile
 from vbdecide.decisions.decision import Decision
 from vbdecide.decisions.quantities.view import column_names
 from vbdecide.decisions.risks import CVaR
+from vbdecide.evaluation.mismatch import label_switching
 from vbdecide.evaluation.pairing import pair, require_spread
 from vbdecide.evaluation.verdict import Verdicts, decide
+from vbdecide.references.failures import Failure
 from vbdecide.references.reference import Reference
 from vbdecide.references.sampling import Focus, Goal
 from vbdecide.regret.decision_draws import DecisionDraws, Simulation
@@ -40,6 +42,8 @@ class Settled:
         What the ``findings`` support, given the reference's checks.
     out_of_time
         The budget ended while the reference could still have grown.
+    mismatched
+        The two sides may not mean the same thing. The reference then carries that failure, for this verdict only.
     """
 
     approx: DecisionDraws
@@ -50,15 +54,32 @@ class Settled:
     simulation: Simulation | None
     looks: int
     out_of_time: bool
+    mismatched: bool
+
+    @property
+    def is_close_call(self) -> bool:
+        """Whether every open estimate is known to lie within a factor of two of its limit."""
+        pairs = [
+            (v, limit) for finding in self.verdicts.open for v, limit in finding.comparisons if not v.within(limit)
+        ]
+        return bool(pairs) and all(limit.value / 2 <= v.low and v.high <= 2 * limit.value for v, limit in pairs)
 
 
 def settle(
-    draws: Draws, decision: Decision, reference: Reference, budget: ComputeBudget, rng: np.random.Generator
+    draws: Draws,
+    decision: Decision,
+    reference: Reference,
+    budget: ComputeBudget,
+    rng: np.random.Generator,
+    mismatch: Failure | None = None,
 ) -> Settled:
-    """Judge the action that ``draws`` pick, improving the reference while that could close an open verdict."""
+    """Judge the action that ``draws`` pick, improving the reference while that could close an open verdict.
+
+    ``mismatch`` is a reason to doubt that the reference is of the fit's posterior. No more draws would remove it.
+    """
     seed = int(rng.integers(2**31))
     predictive = decision.predictive is not None
-    shares = _SHARES if reference.can_extend else _SHARES_OF_SIMULATIONS if predictive else (1.0,)
+    shares = _SHARES if reference.can_extend else _SHARES_OF_SIMULATIONS
     require_spread(reference.draws, "reference")
     approx = None
     for look, share in enumerate(shares, 1):
@@ -71,12 +92,15 @@ def settle(
         truth = DecisionDraws.of(decision, aligned, simulation)
         findings = assess(approx, truth, actions, ALPHA * share)
         reference = reference.checked_for(aligned, _elements(truth), _deciding_gains(truth, findings))
+        if mismatch := mismatch or (label_switching(decision, paired, aligned) if look == 1 else None):
+            reference = replace(reference, diagnostics=reference.diagnostics.failing(mismatch))
         verdicts = decide(findings, reference_failed=bool(reference.diagnostics.faults), harm_only=reference.harm_only)
         out_of_time = reference.can_extend and not budget.left
-        settled = Settled(approx, truth, reference, findings, verdicts, simulation, look, out_of_time)
-        if verdicts.overall != "undetermined" or look == len(shares) or not budget.left:
+        settled = Settled(approx, truth, reference, findings, verdicts, simulation, look, out_of_time, bool(mismatch))
+        if verdicts.overall != "undetermined" or mismatch or look == len(shares) or not budget.left:
             break
-        goal = Goal(_growth(verdicts.open) * reference.diagnostics.effective_size, _focus(settled))
+        size = _growth(verdicts.open) * reference.diagnostics.effective_size
+        goal = Goal(size, _focus(settled), close_call=settled.is_close_call)
         if (improved := reference.improved(goal, budget, rng)) is not None:
             reference = improved
         elif not _needs_more_outcomes(settled):
@@ -105,7 +129,7 @@ def _growth(open_findings: list[Finding]) -> float:
 
 def _needs_more_outcomes(settled: Settled) -> bool:
     """Whether simulating more outcomes of the same draws could settle the verdict."""
-    if settled.simulation is None or settled.looks >= len(_OUTCOMES) or settled.reference.diagnostics.faults:
+    if settled.truth.repeats == 1 or settled.looks >= len(_OUTCOMES) or settled.reference.diagnostics.faults:
         return False
     return bool(np.isfinite(_growth(settled.verdicts.open)))
 

@@ -1,4 +1,4 @@
-"""Evaluate a model in pieces that bound memory, respect the budget, and survive points far out."""
+"""Evaluate a log density in pieces that bound memory, within a budget, and at points far from its mass."""
 
 from collections.abc import Callable
 
@@ -10,7 +10,7 @@ from vbdecide.core.errors import VbdecideError
 from vbdecide.core.types import Array
 from vbdecide.numerics.target import Target
 
-# Errors that mean "no density here", which a diverging trajectory meets in any model.
+# A diverging trajectory meets these in any model.
 NUMERICAL_ERRORS = (OverflowError, FloatingPointError, np.linalg.LinAlgError)
 # Far from the posterior, scales underflow to zero and domain checks fail in densities that are sound.
 _FAR_ERRORS = (ArithmeticError, ValueError, AssertionError)
@@ -19,45 +19,50 @@ _ROWS_AT_ONCE = 32
 
 
 class GuardedDensity:
-    """A model whose density is zero wherever it or its gradient is not a number.
+    """A target that gives one value, ``undefined``, wherever its density or gradient cannot be computed.
 
-    ``far`` is for points where the model's author may never have looked: there, more kinds of
-    exception mean zero density. Any other exception is the user's to see.
+    That is where either is NaN, where the density is plus infinity, and where a numerical error is raised. Minus
+    infinity stays as it is, being how a model states its support. ``far`` is for points where the model's author
+    may never have looked, and excuses more kinds of exception. Any other exception is the user's to see.
     """
 
-    def __init__(self, model: Target, budget: ComputeBudget, *, far: bool = False) -> None:
-        self.model, self.budget = model, budget
-        self.dim = model.dim
+    def __init__(self, model: Target, budget: ComputeBudget, *, far: bool = False, undefined: float = -np.inf) -> None:
+        self.model, self.budget, self.dim, self.undefined = model, budget, model.dim, undefined
         self.excused = _FAR_ERRORS if far else NUMERICAL_ERRORS
 
     def logp(self, z: Array) -> Array:
-        return self._in_pieces(lambda rows: self.model.logp(rows)[:, None], z, 1)[:, 0]
+        """The log density of each row."""
+        logp = self._in_pieces(lambda rows: (self.model.logp(rows), rows[:, :0]), z, 0)[0]
+        return np.where(logp < np.inf, logp, self.undefined)
 
     def logp_and_grad(self, z: Array) -> tuple[Array, Array]:
-        both = self._in_pieces(lambda rows: np.column_stack(self.model.logp_and_grad(rows)), z, 1 + self.dim)
-        return both[:, 0], np.where(np.isfinite(both[:, :1]), both[:, 1:], 0.0)
+        """The log density and its gradient, which is zero where the density is not finite."""
+        logp, grad = self._in_pieces(self.model.logp_and_grad, z, self.dim)
+        if not (sound := np.isfinite(logp) & np.isfinite(grad).all(axis=1)).all():
+            logp[~sound & (logp != -np.inf)] = self.undefined
+            grad[~sound] = 0
+        return logp, grad
 
     def hessian(self, z: Array) -> Array | None:
+        """The model's own second derivatives, if it has them."""
         return self.model.hessian(z)
 
     def initial_point(self) -> Array:
+        """The model's own start."""
         return self.model.initial_point()
 
-    def _in_pieces(self, function: Callable[[Array], Array], z: Array, width: int) -> Array:
-        def attempt(rows: Array) -> Array:
+    @np.errstate(all="ignore")
+    def _in_pieces(self, function: Callable[[Array], tuple[Array, Array]], z: Array, width: int) -> tuple[Array, Array]:
+        logp, grad = np.full(len(z), np.nan), np.zeros((len(z), width))
+        pending = batches(len(z), _ROWS_AT_ONCE)
+        while pending:
+            rows = pending.pop()
             self.budget.check()
             try:
-                return function(rows)
+                logp[rows], grad[rows] = function(z[rows])
             except VbdecideError:
                 raise
             except self.excused:
-                if len(rows) == 1:
-                    return np.full((1, width), -np.inf)
-            return np.vstack([attempt(half) for half in np.array_split(rows, 2)])
-
-        result = np.empty((len(z), width))
-        with np.errstate(all="ignore"):
-            for rows in batches(len(z), _ROWS_AT_ONCE):
-                result[rows] = attempt(z[rows])
-        result[~np.isfinite(result).all(axis=1)] = -np.inf
-        return result
+                if (middle := (rows.start + rows.stop) // 2) > rows.start:
+                    pending += [slice(rows.start, middle), slice(middle, rows.stop)]
+        return logp, grad

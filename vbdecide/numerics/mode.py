@@ -90,7 +90,7 @@ def _laplace(model: Target, point: Array, basis: Array) -> Gaussian | None:
     return Gaussian(point, basis) if plausible and resolved else None
 
 
-def find_mode(model: Target, start: Array | None = None) -> Mode:
+def find_mode(model: Target, start: Array | None = None, *, rounds: int | None = None) -> Mode:
     """Climb to a mode of the unconstrained density, Jacobian included.
 
     L-BFGS runs in coordinates that are whitened by the curvature and whitened again as it moves, so bad scaling
@@ -102,6 +102,13 @@ def find_mode(model: Target, start: Array | None = None) -> Mode:
         The posterior.
     start
         An unconstrained point of shape (dim,); the model's initial point by default.
+    rounds
+        The most times that the curvature is taken.
+
+    Returns
+    -------
+    Mode
+        Where the search ended, with the Laplace approximation there if it has one.
     """
     point = finite_start(model, start)
     if model.dim > geometry.DENSE_LIMIT:
@@ -109,7 +116,7 @@ def find_mode(model: Target, start: Array | None = None) -> Mode:
         return Mode(point, ascent.value, None, ascent.slope < 100 * _SLOPE, ascent.evaluations)
     basis, evaluations, stationary = np.ones(model.dim), 0, False
     narrowest, earliest, height = None, point, -np.inf
-    for _ in range(25 if model.dim <= 300 else 8):
+    for _ in range(rounds or (25 if model.dim <= 300 else 8)):
         matrix = geometry.curvature(model, point, basis)
         old, definite = basis, False
         if np.isfinite(matrix).all():

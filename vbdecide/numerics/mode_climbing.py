@@ -5,6 +5,7 @@ starts do. This L-BFGS evaluates all climbers in one batch and drops each as soo
 """
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,8 +17,21 @@ from vbdecide.numerics.mode_set import Peak
 
 _MEMORY = 8
 _MOST_STEPS = 80
+# How many climbers a frugal search keeps from each step on.
+_SURVIVORS = {8: 12, 14: 6, 22: 3, 40: 1}
 # A Newton step that lands within this many sds of a peak's centre leads to that peak.
 _CAPTURE_RADIUS = 2.0
+# Chains themselves visit points that are within this many sds along every axis.
+_BULK_RADIUS = 3.0
+
+
+class Ends(NamedTuple):
+    """The position, log density and gradient at the end of some climbs, and whether each reached a top."""
+
+    z: Array
+    logp: Array
+    gradient: Array
+    finished: Array
 
 
 @np.errstate(all="ignore")
@@ -26,6 +40,9 @@ def captured(peaks: Sequence[Peak], z: Array, logp: Array, gradient: Array) -> A
     result = np.zeros(len(z), dtype=bool)
     for peak in peaks:
         position = peak.gaussian.whiten(z)
+        if peak.is_bulk:
+            result |= (np.abs(position).max(axis=1) < _BULK_RADIUS) & (logp > peak.logp - len(position.T) - 10)
+            continue
         landing = np.linalg.norm(position + pulled_back(peak.gaussian.scale, gradient), axis=1)
         # Near the centre every landing is near, that of a neighbouring peak too.
         reach = np.minimum(_CAPTURE_RADIUS, 0.1 + np.linalg.norm(position, axis=1) / 2)
@@ -34,19 +51,26 @@ def captured(peaks: Sequence[Peak], z: Array, logp: Array, gradient: Array) -> A
 
 
 @np.errstate(all="ignore")
-def climb(model: GuardedDensity, starts: Array, metric: Gaussian, peaks: Sequence[Peak]) -> tuple[Array, Array, Array]:
-    """Position, log density and gradient at the end of each climb that did not lead to a known peak."""
+def climb(
+    model: GuardedDensity, starts: Array, metric: Gaussian, peaks: Sequence[Peak], *, frugal: bool = False
+) -> Ends:
+    """Where each climb ended that did not lead to a known peak.
+
+    ``frugal`` halves the climbers in turn, keeping the highest. One that has found another basin rises fast.
+    """
     logp, gradient = model.logp_and_grad(starts)
     x, n = metric.whiten(starts), len(starts)
     moves, turns = np.zeros((2, _MEMORY, n, model.dim))
     unexplained = np.isfinite(logp) & ~captured(peaks, starts, logp, gradient)
-    active = unexplained.copy()
+    active, finished = unexplained.copy(), np.zeros(n, dtype=bool)
     # A short first step measures the curvature without leaping out of a narrow basin.
     reach = 0.1 * np.linalg.norm(x, axis=1) + 0.1
     floor = max((peak.logp for peak in peaks), default=-np.inf) - 200 - 5 * model.dim
     for count in range(_MOST_STEPS):
         # Climbers on an exponential wall gain a constant factor with each step, and would need hundreds.
         active &= (count < _MOST_STEPS / 2) | (logp > floor)
+        if frugal and count in _SURVIVORS:
+            active[np.argsort(np.where(active, -logp, np.inf))[_SURVIVORS[count] :]] = False
         if not len(at := np.flatnonzero(active)):
             break
         slope = pulled_back(metric.scale, gradient[at])
@@ -58,7 +82,7 @@ def climb(model: GuardedDensity, starts: Array, metric: Gaussian, peaks: Sequenc
         new_logp, new_gradient = model.logp_and_grad(z)
         better = new_logp > logp[at] + 1e-4 * promised
         reach[at] = np.where(better, 10, 0.25) * length
-        active[at] = promised > 1e-4
+        active[at], finished[at] = promised > 1e-4, promised <= 1e-4
 
         turn = slope - pulled_back(metric.scale, new_gradient)
         curved = better & (np.sum(step * turn, axis=1) > 1e-6 * promised)
@@ -71,7 +95,7 @@ def climb(model: GuardedDensity, starts: Array, metric: Gaussian, peaks: Sequenc
         # Where the density is convex the quadratic model has no top, so go as far as the reach allows.
         _seed_history(moves, turns, at[better & ~curved], slope[better & ~curved], reach)
         active &= unexplained
-    return metric.push(x[unexplained]), logp[unexplained], gradient[unexplained]
+    return Ends(metric.push(x[unexplained]), logp[unexplained], gradient[unexplained], finished[unexplained])
 
 
 def _seed_history(moves: Array, turns: Array, rows: Array, slope: Array, reach: Array) -> None:

@@ -1,6 +1,6 @@
 """What a search of the density found: its modes and their rough masses."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -9,22 +9,29 @@ from scipy import special
 from vbdecide.core.types import Array
 from vbdecide.distributions.densities import Gaussian
 
+_NOTABLE_SHARE = 1e-4
+
 
 @dataclass(frozen=True, eq=False)
 class Peak:
     """Where a climb ended, as a Gaussian of the width there, and the log density at its centre.
 
-    A peak is not ``settled`` if the density was still rising, as it does without end in a funnel's neck.
+    A peak is not ``settled`` if the density was still rising, as it does without end in a funnel's neck. One that
+    ``is_bulk`` stands for the region that Markov chains have explored, and its centre need not be a mode.
     """
 
     gaussian: Gaussian
     logp: float
     settled: bool = True
+    is_bulk: bool = False
+    mass_correction: float = 0.0
 
     @property
     def log_mass(self) -> float:
-        """Laplace's estimate of the log of the mass around the peak."""
-        return self.logp + self.gaussian.log_det + self.gaussian.dim / 2 * float(np.log(2 * np.pi))
+        """Laplace's estimate of the log of the mass around the peak, corrected where the peak is not Gaussian."""
+        return (
+            self.logp + self.mass_correction + self.gaussian.log_det + self.gaussian.dim / 2 * float(np.log(2 * np.pi))
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +59,10 @@ class Modes:
     def shares(self) -> Array:
         """Each peak's rough share of the mass."""
         return np.asarray(special.softmax([peak.log_mass for peak in self.peaks]))
+
+    def notable(self) -> "Modes":
+        """The same without the modes that are too light to matter to any verdict."""
+        return replace(self, peaks=self.peaks[: int(np.sum(self.shares >= _NOTABLE_SHARE))])
 
     def nearest(self, z: Array) -> Array:
         """For each row, the index of the peak that accounts for it best."""

@@ -8,7 +8,9 @@ from vbdecide.core.types import Array
 class Target(Protocol):
     """An unnormalised log density on real vectors of length ``dim``. Points are the rows of ``z``."""
 
-    dim: int
+    @property
+    def dim(self) -> int:
+        """The length of a point."""
 
     def logp(self, z: Array) -> Array:
         """The log density, shape (n,)."""

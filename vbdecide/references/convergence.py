@@ -14,6 +14,17 @@ _CELLS_AT_ONCE = 1_000_000
 
 
 @dataclass(frozen=True)
+class Limits:
+    """The least effective size and the largest R-hat that pass; by default those of Vehtari and others (2021)."""
+
+    size: int = LEAST_SIZE
+    rhat: float = RHAT_LIMIT
+
+
+USUAL_LIMITS = Limits()
+
+
+@dataclass(frozen=True)
 class Mixing:
     """How one column mixed, with the limits that apply to it."""
 
@@ -24,10 +35,10 @@ class Mixing:
     size_limit: float
 
 
-def worst_columns(chains: Array) -> list[Mixing]:
+def worst_columns(chains: Array, limits: Limits) -> list[Mixing]:
     """Diagnose the columns of ``chains`` (chain, draw, column) that a quick screen finds most suspect.
 
-    One column is held to R-hat 1.01 and 400 effective draws. The worst of many looks worse than it
+    One column is held to the ``limits``. The worst of many looks worse than it
     is, so its limits are widened by what chance alone would do to well-mixed chains.
     """
     half = chains.shape[1] // 2
@@ -38,7 +49,7 @@ def worst_columns(chains: Array) -> list[Mixing]:
     pieces = np.array_split(varying, min(len(varying), 1 + halves.size // _CELLS_AT_ONCE))
     scores = np.hstack([_screen(halves[:, :, piece]) for piece in pieces])
     suspects = varying[np.unique(np.argsort(scores, axis=1)[:, -_SUSPECTS:])]
-    return [_diagnose(halves[:, :, column], int(column), len(varying)) for column in suspects]
+    return [_diagnose(halves[:, :, column], int(column), len(varying), limits) for column in suspects]
 
 
 def _screen(halves: Array) -> Array:
@@ -55,7 +66,7 @@ def _screen(halves: Array) -> Array:
     return np.stack([*between, means.var(axis=(0, 1))]) / variance
 
 
-def _diagnose(halves: Array, column: int, columns: int) -> Mixing:
+def _diagnose(halves: Array, column: int, columns: int, limits: Limits) -> Mixing:
     from arviz_stats.base import array_stats
 
     count, length = halves.shape
@@ -65,12 +76,12 @@ def _diagnose(halves: Array, column: int, columns: int) -> Mixing:
         # Disagreement between chains is R-hat's matter; counted here too it would excuse itself below.
         size = float(array_stats.ess(level - level.mean(axis=1, keepdims=True), method="identity"))
     if columns == 1:
-        return Mixing(column, rhat, RHAT_LIMIT, size, LEAST_SIZE)
+        return Mixing(column, rhat, limits.rhat, size, limits.size)
     chance = special.chdtri(count - 1, 0.01 / columns) / (count - 1)
     # An estimated size near 400 is off by about 17%.
-    size_limit = LEAST_SIZE * float(np.exp(0.17 * special.ndtri(0.5 / columns)))
-    by_chance = float(np.sqrt(1 - 1 / length + chance * count / max(size, LEAST_SIZE)))
-    return Mixing(column, rhat, max(RHAT_LIMIT, by_chance), size, size_limit)
+    size_limit = limits.size * float(np.exp(0.17 * special.ndtri(0.5 / columns)))
+    by_chance = float(np.sqrt(1 - 1 / length + chance * count / max(size, limits.size)))
+    return Mixing(column, rhat, max(limits.rhat, by_chance), size, size_limit)
 
 
 def _normal_scores(values: Array) -> Array:

@@ -13,7 +13,7 @@ from vbdecide.core.pareto import KHAT_LIMIT, smooth_log_weights, tail_shape
 from vbdecide.core.types import Array
 from vbdecide.core.weighted import kish_size
 from vbdecide.numerics.mode_set import Modes
-from vbdecide.references.convergence import LEAST_SIZE, Mixing, worst_columns
+from vbdecide.references.convergence import LEAST_SIZE, USUAL_LIMITS, Limits, Mixing, worst_columns
 from vbdecide.references.failures import (
     ApproximateDraws,
     ChainsDisagree,
@@ -21,10 +21,12 @@ from vbdecide.references.failures import (
     Failure,
     FewDraws,
     HeavyWeights,
+    UndefinedDensity,
     UnfinishedSearch,
 )
 
 DIVERGENCE_LIMIT = 0.01
+_UNDEFINED_LIMIT = 0.001
 # Beyond this R-hat the chains are in different places, and longer runs seldom bring them together.
 _HOPELESS_RHAT = 1.2
 _MOST_ROWS = 100_000
@@ -69,12 +71,18 @@ class Diagnostics:
         count = len(modes.peaks)
         return (self if modes.complete else self.failing(UnfinishedSearch(count))).noting(modes=count)
 
+    def with_undefined(self, count: int, draws: int) -> Self:
+        """The same with a fault if the density was undefined for more than a stray few of the draws."""
+        return self.failing(UndefinedDensity(count / draws)) if count > max(1, _UNDEFINED_LIMIT * draws) else self
+
     def noting(self, **values: float) -> Self:
         """The same with more values; those that are not finite are left out."""
         return replace(self, values=self.values | {name: v for name, v in values.items() if math.isfinite(v)})
 
 
-def diagnose(draws: Draws, variables: Iterable[str] | None = None, *, khat: float | None = None) -> Diagnostics:
+def diagnose(
+    draws: Draws, variables: Iterable[str] | None = None, *, khat: float | None = None, limits: Limits = USUAL_LIMITS
+) -> Diagnostics:
     """Check R-hat, effective size, divergences and the weights.
 
     ``variables`` names variables or single elements. They are checked by themselves as well as among
@@ -85,11 +93,11 @@ def diagnose(draws: Draws, variables: Iterable[str] | None = None, *, khat: floa
     size = kish
     if draws.first_occurrence is not None:
         size = 1 / float(np.sum(np.bincount(draws.first_occurrence, draws.weights) ** 2))
-    columns = [] if draws.source.independent else list(_mixing(draws, variables))
+    columns = [] if draws.source.independent else list(_mixing(draws, variables, limits))
     weighting = kish / draws.n_draws
     result = Diagnostics(effective_size=min([size, *(column.size * weighting for column in columns)]))
-    if size < LEAST_SIZE - 1e-6 or any(column.size * weighting < column.size_limit for column in columns):
-        result = result.failing(FewDraws(draws.n_draws, result.effective_size, LEAST_SIZE))
+    if size < limits.size - 1e-6 or any(column.size * weighting < column.size_limit for column in columns):
+        result = result.failing(FewDraws(draws.n_draws, result.effective_size, limits.size))
     result = _with_rhat(result, columns, draws)
     if draws.source.diverging is not None:
         result = _with_divergences(result, int(np.sum(draws.source.diverging)), draws.n_draws)
@@ -129,7 +137,7 @@ def _with_rhat(result: Diagnostics, columns: list[Mixing], draws: Draws) -> Diag
     return result.noting(rhat=max(column.rhat for column in columns))
 
 
-def _mixing(draws: Draws, variables: Iterable[str] | None) -> Iterator[Mixing]:
+def _mixing(draws: Draws, variables: Iterable[str] | None, limits: Limits) -> Iterator[Mixing]:
     """The worst columns of all, then of each named variable or element."""
     lengths = draws.chain_lengths if min(draws.chain_lengths) >= _SHORTEST_CHAIN else (draws.n_draws,)
     if min(lengths) < _SHORTEST_CHAIN:
@@ -142,7 +150,7 @@ def _mixing(draws: Draws, variables: Iterable[str] | None) -> Iterator[Mixing]:
         most = np.clip(_MOST_CELLS // max(len(columns), 1), 10 * LEAST_SIZE, _MOST_ROWS)
         step = max(1, min(rows.size // most, rows.shape[1] // _SHORTEST_CHAIN))
         if len(columns):
-            for found in worst_columns(_gather(draws, rows[:, ::step], columns)):
+            for found in worst_columns(_gather(draws, rows[:, ::step], columns), limits):
                 yield replace(found, column=int(columns[found.column]), size=found.size * cut)
 
 

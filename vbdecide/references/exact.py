@@ -9,32 +9,30 @@ from vbdecide.approximators.approximation import Approximation
 from vbdecide.core.compute_budget import ComputeBudget
 from vbdecide.core.draws import Source
 from vbdecide.core.estimate import Estimate
-from vbdecide.core.types import Array
 from vbdecide.models.base import BaseModel, ExactPosterior
 from vbdecide.numerics import quadrature
 from vbdecide.numerics.guarded import GuardedDensity
-from vbdecide.numerics.modes import find_modes
 from vbdecide.references.convergence import LEAST_SIZE
 from vbdecide.references.diagnostics import Diagnostics, diagnose
 from vbdecide.references.failures import Declined, NoExactPosterior
 from vbdecide.references.sampling import Goal, Run
+from vbdecide.references.start import Start
 
 USUAL_DRAWS = 32_768
 _USUAL_NUMBERS = 2**19
+_PROBING_DRAWS = 4096
 
 
-def start(model: BaseModel, hint: Array | None, goal: Goal, budget: ComputeBudget, rng: np.random.Generator) -> Run:
+def begin(start: Start, goal: Goal, budget: ComputeBudget, rng: np.random.Generator) -> Run:
     """Draws from the closed form, or by quadrature in one or two dimensions."""
-    posterior = model.exact_posterior() or _by_quadrature(model, hint, budget, rng)
-    return ExactSampler(model, posterior).draw(goal.effective_size, budget, rng)
+    posterior = start.model.exact_posterior() or _by_quadrature(start, budget, rng)
+    return ExactSampler(start.model, posterior).draw(goal.effective_size, budget, rng)
 
 
-def _by_quadrature(
-    model: BaseModel, hint: Array | None, budget: ComputeBudget, rng: np.random.Generator
-) -> ExactPosterior:
-    if model.dim > quadrature.MOST_DIMENSIONS:
+def _by_quadrature(start: Start, budget: ComputeBudget, rng: np.random.Generator) -> ExactPosterior:
+    if (model := start.model).dim > quadrature.MOST_DIMENSIONS:
         raise Declined(NoExactPosterior(f"{model.dim} parameters are too many"))
-    modes = find_modes(model, hint, rng, budget)
+    modes = start.found_modes(budget, rng)
     if not modes.complete:
         raise Declined(NoExactPosterior("the density has too many modes"))
     try:
@@ -42,7 +40,12 @@ def _by_quadrature(
     except quadrature.Declined as reason:
         raise Declined(NoExactPosterior(str(reason))) from None
     # An exception beside real mass is a fault of the model, so those points are evaluated again, unexcused.
-    GuardedDensity(model, budget).logp(table.boundary)
+    if np.isnan(GuardedDensity(model, budget, undefined=np.nan).logp(table.boundary)).any():
+        # Rounding can cause that far out in a tail, so the test is whether a short step from a draw meets it.
+        z = table.sample(_PROBING_DRAWS, rng)
+        z += rng.normal(0, 0.3, z.shape) * modes.peaks[0].gaussian.sd
+        if np.isnan(GuardedDensity(model, budget, undefined=np.nan).logp(z)).sum() > 2:
+            raise Declined(NoExactPosterior("the density is NaN or +inf beside its mass"))
     return ExactPosterior(table, table.log_total, "adaptive quadrature")
 
 
@@ -56,7 +59,7 @@ class _Redrawing:
         enough = goal.effective_size <= run.draws.n_draws
         return run if enough or not budget.left else self.draw(goal.effective_size, budget, rng)
 
-    def patience(self, goal: Goal) -> float:
+    def patience(self, run: Run, goal: Goal) -> float:
         return math.inf
 
 

@@ -98,15 +98,41 @@ class ChainsDisagree(Failure):
 
 @dataclass(frozen=True)
 class Divergences(Failure):
-    """Too many trajectories diverged."""
+    """Too many trajectories diverged, perhaps mostly where one ``element`` is small or large.
+
+    ``is_neck`` says that other parameters narrow as it shrinks, as effects do with their scale.
+    """
 
     count: int
     draws: int
+    element: str | None = None
+    small: bool = False
+    is_neck: bool = False
+
+    def __str__(self) -> str:
+        where = f", mostly where {self.element} is {'small' if self.small else 'large'}" if self.element else ""
+        if self.is_neck:
+            remedy = "a non-centred form of the effects that it scales should settle it"
+        elif self.element:
+            remedy = "a prior that rules out such values, or another parameterisation of it, should settle it"
+        else:
+            remedy = "tighter priors or another parameterisation should settle it"
+        return (
+            f"{self.count:,} of the reference's {self.draws:,} draws diverged{where}, so the chains may be missing "
+            f"a narrow region; {remedy}."
+        )
+
+
+@dataclass(frozen=True)
+class UndefinedDensity(Failure):
+    """The density could not be computed beside the posterior's mass."""
+
+    share: float
 
     def __str__(self) -> str:
         return (
-            f"{self.count:,} of the reference's {self.draws:,} draws diverged, so the chains may be missing a narrow "
-            "region; reparameterise the model (non-centred, if it is hierarchical) or sample with smaller steps."
+            f"The log density or its gradient was NaN or +inf, or raised a numerical error, for {self.share:.1%} of "
+            "the reference's draws, so the mass there is unknown; repair it, or return -inf outside the support."
         )
 
 
@@ -158,17 +184,7 @@ class UnweighedMode(Failure):
         return (
             f"The density has {self.modes} modes, and the chains entered or left one with about {self.share:.2%} of "
             f"the mass only {self.crossings} times, so its weight is unknown; remove the model's symmetries, for "
-            "example with vb.ordered, or try method='importance'."
-        )
-
-
-@dataclass(frozen=True)
-class MissedMass(Failure):
-    """A check found mass where the importance draws do not reach."""
-
-    def __str__(self) -> str:
-        return (
-            "The posterior has tails or a narrow region that the importance draws do not reach; MCMC would settle it."
+            "example with vb.ordered, or pass reference draws."
         )
 
 
@@ -183,16 +199,23 @@ class NoExactPosterior(Failure):
 
 
 @dataclass(frozen=True)
-class PoorProposal(Failure):
-    """A trial of importance sampling was worth too little."""
+class NotGaussian(Failure):
+    """Importance ratios under a Gaussian vary too much, or the model is too large for a dense one."""
 
-    draws: int
-    effective_size: float
+    def __str__(self) -> str:
+        return "No importance sampling: the posterior has too many parameters, or is too far from a Gaussian."
+
+
+@dataclass(frozen=True)
+class UnevenWeights(Failure):
+    """The proposal does not have the posterior's shape."""
+
+    efficiency: float
 
     def __str__(self) -> str:
         return (
-            f"Importance sampling was too inefficient to trust: {self.draws:,} draws from its best proposal were "
-            f"worth {self.effective_size:,.0f}."
+            f"The importance weights are too uneven to trust (a draw is worth {self.efficiency:.2f}), so the "
+            "posterior may have mass that the draws do not reach; MCMC would settle it."
         )
 
 

@@ -4,43 +4,52 @@ from collections.abc import Callable
 
 import numpy as np
 
-from vbdecide.approximators.approximation import Approximation
 from vbdecide.core.compute_budget import ComputeBudget
-from vbdecide.core.draws import Draws, Source
-from vbdecide.core.types import Array
+from vbdecide.core.draws import Source
+from vbdecide.core.errors import InputError, unknown
 from vbdecide.models.base import BaseModel
 from vbdecide.references import exact
 from vbdecide.references.diagnostics import Diagnostics
 from vbdecide.references.failures import TimeRanOut
 from vbdecide.references.importance import sampler as importance
-from vbdecide.references.mcmc import nuts
+from vbdecide.references.mcmc import external, nuts
+from vbdecide.references.mcmc import sampler as mcmc
 from vbdecide.references.sampling import Goal, Run
+from vbdecide.references.start import Start
 
-#: Each takes the model and a hint, and gives its first run or raises ``Declined``.
-RUNGS: dict[str, Callable[[BaseModel, Array | None, Goal, ComputeBudget, np.random.Generator], Run]] = {
-    "exact": exact.start,
-    "importance": importance.start,
-    "nuts": nuts.start,
+#: Gives a method's first run, or raises ``Declined``.
+Rung = Callable[[Start, Goal, ComputeBudget, np.random.Generator], Run]
+
+_LADDERS: dict[str, tuple[Rung, ...]] = {
+    "auto": (exact.begin, importance.try_first, mcmc.begin),
+    "exact": (exact.begin,),
+    "importance": (importance.begin, mcmc.begin),
+    "mcmc": (mcmc.begin,),
+    "nuts": (nuts.begin,),
 }
-METHODS = ("auto", *RUNGS)
-_HINT_DRAWS = 64
+METHODS = tuple(_LADDERS)
 
 
-def starting_at(method: str) -> tuple[str, ...]:
-    """The methods to try in turn, from ``method`` on."""
-    order = tuple(RUNGS)
-    return order if method == "auto" else order[order.index(method) :] if method in order else ()
+def rungs(method: str, model: BaseModel) -> tuple[Rung, ...]:
+    """The methods to try in turn, from the named one on."""
+    if method not in _LADDERS:
+        raise unknown("reference method", method, METHODS)
+    if model.has_density:
+        return _LADDERS[method]
+    if method in ("exact", "importance"):
+        raise InputError(f"The {method} method needs a log density, which this model does not give; use 'auto'.")
+    return (external.begin,)
 
 
-def hint_from(fit: Approximation | Draws | None, model: BaseModel, rng: np.random.Generator) -> Array | None:
-    """A few draws of the fit on the model's unconstrained scale, if it has them."""
-    if isinstance(fit, Approximation) and fit.model is model and fit.density is not None:
-        return fit.density.sample(_HINT_DRAWS, rng)
-    return None
-
-
-def placeholder(model: BaseModel, hint: Array | None, rng: np.random.Generator) -> Run:
+def placeholder(start: Start, rng: np.random.Generator) -> Run:
     """Draws that are worth nothing. They let a report be made if the time runs out before any method answers."""
-    z = model.initial_point() + rng.standard_normal((_HINT_DRAWS, model.dim)) if hint is None else hint
-    draws = model.to_draws(z, source=Source(method="guess", independent=True))
-    return Run(draws=draws, method="importance", diagnostics=Diagnostics((TimeRanOut(),)), unconstrained=z)
+    model, source = start.model, Source(method="guess", independent=True)
+    if start.fit_draws is not None and not model.has_density:
+        draws = start.fit_draws.replace(source=source)
+    elif start.hint is not None:
+        draws = model.to_draws(start.hint, source=source)
+    elif model.has_density:
+        draws = model.to_draws(model.initial_point() + rng.normal(0, 0.1, (64, model.dim)), source=source)
+    else:
+        raise InputError("The time ran out before the model's sampler could finish; pass a larger max_seconds.")
+    return Run(draws=draws, method="mcmc", diagnostics=Diagnostics((TimeRanOut(),)))

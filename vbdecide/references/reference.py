@@ -10,20 +10,20 @@ import numpy as np
 from vbdecide.approximators.approximation import Approximation
 from vbdecide.core.compute_budget import ComputeBudget, OutOfTime
 from vbdecide.core.draws import Draws
-from vbdecide.core.errors import InputError, check_positive, unknown
+from vbdecide.core.errors import InputError, check_positive
 from vbdecide.core.pareto import KHAT_LIMIT, smooth_log_weights
 from vbdecide.core.types import Array, Seed
 from vbdecide.core.weighted import kish_size
 from vbdecide.models.base import BaseModel
 from vbdecide.models.counting import counting
 from vbdecide.references import exact, ladder, storage
-from vbdecide.references.convergence import LEAST_SIZE
 from vbdecide.references.diagnostics import Diagnostics, diagnose, heavy_for_loss
 from vbdecide.references.failures import Declined, NoReference, TimeRanOut, UnevenOwnWeights
 from vbdecide.references.sampling import Focus, Goal, Run
+from vbdecide.references.start import Start
 
 USUAL_SIZE = 4000
-FIRST_SIZE = 1000
+_LARGEST_GROWTH = 6
 _FEWEST_REWEIGHTED = 100
 
 
@@ -36,7 +36,7 @@ class Reference(Run):
     draws
         The draws, weighted if they come from importance sampling.
     method
-        ``"exact"``, ``"importance"``, ``"nuts"``, or ``"draws"`` for those that the user brought.
+        ``"exact"``, ``"importance"``, ``"mcmc"``, ``"nuts"``, or ``"draws"`` for those that the user brought.
     diagnostics
         Whether the draws can be trusted.
     model
@@ -57,8 +57,8 @@ class Reference(Run):
     skipped: tuple[str, ...] = ()
     density_calls: int = 0
     harm_only: bool = False
-    untried: tuple[str, ...] = field(default=(), repr=False)
-    hint: Array | None = field(default=None, repr=False)
+    untried: tuple[ladder.Rung, ...] = field(default=(), repr=False)
+    start: Start | None = field(default=None, repr=False)
 
     @classmethod
     def from_draws(cls, draws: Any, variables: Iterable[str] | None = None) -> Self:
@@ -77,7 +77,7 @@ class Reference(Run):
         Reference
             The draws, with their diagnostics.
         """
-        draws = draws if isinstance(draws, Draws) else Draws(draws)
+        draws = (draws if isinstance(draws, Draws) else Draws(draws)).with_walkers_apart()
         return cls(draws=draws, method="draws", diagnostics=diagnose(draws, variables))
 
     @classmethod
@@ -147,21 +147,19 @@ class Reference(Run):
         """One step towards the goal, or past this reference's failures; None if no step would help."""
         diagnostics, size = self.diagnostics, self.diagnostics.effective_size
         if not diagnostics.curable:
-            return self._reaching(Goal(np.clip(size, FIRST_SIZE, USUAL_SIZE)), budget, rng) if self.untried else None
-        if diagnostics.faults:
-            goal = replace(goal, effective_size=3 * size)
-        elif np.isinf(goal.effective_size):
+            return self._reaching(Goal(), budget, rng) if self.untried else None
+        wanted = 2 * size if diagnostics.faults else goal.effective_size
+        if np.isinf(wanted):
             # Among few draws, those from a light, distant mode look like the start of a heavy tail.
-            if diagnostics.values.get("modes", 1) == 1 or size >= 8 * FIRST_SIZE:
+            if diagnostics.values.get("modes", 1) == 1 or size >= 2 * USUAL_SIZE:
                 return None
-            goal = replace(goal, effective_size=8 * size)
+            wanted = _LARGEST_GROWTH * size
         width = 2 * sum(values[0].size for values in self.draws.values())
-        most = budget.most_draws(width, self.sampler.patience(goal) if self.sampler else np.inf)
-        hopeless = size >= 4 * FIRST_SIZE and goal.effective_size > 30 * most and goal.focus is None
+        most = budget.most_draws(width, self.sampler.patience(self, goal) if self.sampler else np.inf)
+        hopeless = size >= USUAL_SIZE and wanted > 30 * most and goal.focus is None
         if not self.can_extend or size >= 0.8 * most or hopeless:
             return None
-        step = min(goal.effective_size, (4 if goal.focus and self.draws.source.weighted else 8) * size, most)
-        return self._reaching(replace(goal, effective_size=max(step, FIRST_SIZE)), budget, rng)
+        return self._reaching(replace(goal, effective_size=min(wanted, _LARGEST_GROWTH * size, most)), budget, rng)
 
     def _reaching(self, goal: Goal, budget: ComputeBudget, rng: np.random.Generator) -> Self:
         """Go on with this method while it can succeed, and then with the next on the ladder."""
@@ -173,9 +171,9 @@ class Reference(Run):
             try:
                 if run.sampler is not None and run.diagnostics.curable:
                     run = run.sampler.extend(run, goal, budget, rng)
-                while untried and self.model and (run.sampler is None or not run.diagnostics.curable):
+                while untried and self.start and (run.sampler is None or not run.diagnostics.curable):
                     try:
-                        fresh = ladder.RUNGS[untried[0]](self.model, self.hint, goal, budget, rng)
+                        fresh = untried[0](self.start, goal, budget, rng)
                         skipped += run.diagnostics.failures[:1] if run.sampler else []
                         run = fresh
                     except Declined as declined:
@@ -218,8 +216,12 @@ class Reference(Run):
             The reference as it was saved.
         """
         run, skipped, calls = storage.load(path, model)
-        untried = () if model is None else ladder.starting_at(run.method)
-        return cls(**_fields_of(run), model=model, skipped=skipped, density_calls=calls, untried=untried)
+        loaded = cls(**_fields_of(run), model=model, skipped=skipped, density_calls=calls)
+        if model is None or run.method == "draws":
+            return loaded
+        # A file keeps no sampler, so extending it starts the method again, from its draws.
+        start = Start.of(model, run.draws, np.random.default_rng(0))
+        return replace(loaded, start=start, untried=ladder.rungs(run.method, model))
 
     def __repr__(self) -> str:
         state = " ".join(self.diagnostics.failures) or "No check failed."
@@ -237,21 +239,18 @@ def build_reference(
     *,
     rng: Seed = None,
     budget: ComputeBudget | None = None,
-    effective_size: float | None = None,
+    effective_size: float = 0,
     start: Approximation | Draws | None = None,
 ) -> Reference:
     """Draws from the model's posterior, by the named method or the cheapest that can be trusted.
 
     ``start`` is a fit of the same model. It tells the methods where to begin, and does not narrow their search.
+    By default only as much is drawn as the method's checks need.
     """
-    if method != "auto" and method not in ladder.RUNGS:
-        raise unknown("reference method", method, ladder.METHODS)
-    size = USUAL_SIZE if effective_size is None else check_positive("effective_size", effective_size)
-    rng = np.random.default_rng(rng)
-    hint = ladder.hint_from(start, model, rng)
-    methods = ladder.starting_at(method)
+    rungs, rng = ladder.rungs(method, model), np.random.default_rng(rng)
+    origin = Start.of(model, start, rng)
     # A method that the user named gives its own result, failures and all. A verdict may then go on from it.
-    first, later = (methods, ()) if method == "auto" else (methods[:1], methods[1:])
-    empty = Reference(**_fields_of(ladder.placeholder(model, hint, rng)), model=model, untried=first, hint=hint)
-    result = empty._reaching(Goal(max(size, 1.25 * LEAST_SIZE)), budget or ComputeBudget(), rng)
+    first, later = (rungs, ()) if method == "auto" else (rungs[:1], rungs[1:])
+    empty = Reference(**_fields_of(ladder.placeholder(origin, rng)), model=model, untried=first, start=origin)
+    result = empty._reaching(Goal(effective_size), budget or ComputeBudget(), rng)
     return replace(result, untried=result.untried + later)

@@ -12,16 +12,27 @@ from vbdecide.core.estimate import Estimate
 from vbdecide.core.types import Array
 from vbdecide.references.diagnostics import Diagnostics
 
-Method: TypeAlias = Literal["exact", "importance", "nuts", "draws"]
+Method: TypeAlias = Literal["exact", "importance", "mcmc", "nuts", "draws"]
 Focus: TypeAlias = Callable[[Draws], Array]
 
 
 @dataclass(frozen=True)
 class Goal:
-    """How many effective draws are wanted in all. ``focus`` marks, among any draws, a rare region that needs more."""
+    """What is wanted of a reference.
 
-    effective_size: float
+    Attributes
+    ----------
+    effective_size
+        The effective draws in all. Every method draws at least what its own checks need.
+    focus
+        Marks, among any draws, a rare region that needs more of them.
+    close_call
+        Regret is known to be within a factor of two of the tolerance, so only cheap draws are worth making.
+    """
+
+    effective_size: float = 0
     focus: Focus | None = None
+    close_call: bool = False
 
 
 class Sampler(Protocol):
@@ -30,7 +41,7 @@ class Sampler(Protocol):
     def extend(self, run: "Run", goal: Goal, budget: ComputeBudget, rng: np.random.Generator) -> "Run":
         """``run``, grown towards the goal as far as the budget allows."""
 
-    def patience(self, goal: Goal) -> float:
+    def patience(self, run: "Run", goal: Goal) -> float:
         """The effective size at which to leave a verdict open, unless the user has given it more time."""
 
 

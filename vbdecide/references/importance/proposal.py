@@ -10,15 +10,12 @@ from scipy import special
 from vbdecide.core.types import Array
 from vbdecide.core.weighted import kish_size
 from vbdecide.distributions.densities import Gaussian, Mixture, MultivariateT
+from vbdecide.numerics.mode_set import Modes
 
 # Cauchy draws keep the weights bounded, and reach mass at ten times the scale that the bulk suggests.
 _WIDE_SHARE = 0.08
 _WIDE_SCALE = 1.2
 _EVEN_SHARE = 0.1
-_MOST_PARTS = 20
-_LEAST_JOINED_SHARE = 0.015
-# Light parts lie in the tails, where extra draws both serve decisions and find what lies further out.
-_GROWN_DF, _GROWN_EVEN_SHARE = 10.0, 0.35
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,12 +25,12 @@ class Proposal:
     shares: Array
     parts: tuple[Gaussian, ...]
     df: float
-    evenness: float = _EVEN_SHARE
 
     @classmethod
-    def around(cls, parts: list[Gaussian], shares: Array) -> Self:
+    def around(cls, modes: Modes) -> Self:
         """A first proposal, whose tails cost about 5% of its efficiency on a Gaussian."""
-        return cls(_evened(shares, _EVEN_SHARE), tuple(parts), max(12.0, 2.0 * parts[0].dim))
+        parts = tuple(peak.gaussian for peak in modes.peaks)
+        return cls(_evened(modes.shares), parts, max(12.0, 2.0 * parts[0].dim))
 
     @cached_property
     def core(self) -> Mixture:
@@ -65,39 +62,13 @@ class Proposal:
         moved = self._stepped(z, weights, widen_only=widen_only)
         return moved if widen_only else moved._with_best_tails(z, weights)
 
-    def grown(self, z: Array, log_weights: Array) -> Self:
-        """With one more part, where the weighted draws are covered worst, after a few steps of EM."""
-        weights = _clipped(log_weights, max(10, int(np.sqrt(len(z)) / 3)))
-        kept = weights > 0.02 / len(z)
-        z, weights = z[kept], weights[kept]
-        grown = self
-        if len(self.parts) < _MOST_PARTS and len(self.parts) * 4 * z.shape[1] < kish_size(weights):
-            terms = self._terms(z)
-            neglect = weights * special.softmax(log_weights[kept])
-            worst = int(np.argmax(special.softmax(terms, axis=0) @ neglect))
-            part = self.parts[worst]
-            centre = z[np.argmax(neglect * special.softmax(terms, axis=0)[worst])]
-            shares = np.append(self.shares, self.shares[worst] / 2)
-            shares[worst] /= 2
-            grown = replace(self, shares=shares, parts=(*self.parts, Gaussian((part.mean + centre) / 2, part.scale)))
-        grown = replace(grown, df=_GROWN_DF, evenness=_GROWN_EVEN_SHARE)
-        for _ in range(4):
-            grown = grown._stepped(z, weights)
-        return grown
-
-    def joined(self, others: list[tuple[Gaussian, float]]) -> Self:
-        """With further parts, each given with the mass that it is to cover."""
-        parts, masses = zip(*others, strict=True)
-        shares = np.concatenate([self.shares, np.add(masses, min(_LEAST_JOINED_SHARE, 0.3 / len(parts)))])
-        return replace(self, shares=shares / shares.sum(), parts=self.parts + parts)
-
     def _terms(self, z: Array) -> Array:
         return np.array([part.log_prob(z) for part in self.core.components]) + np.log(self.shares)[:, None]
 
     def _stepped(self, z: Array, weights: Array, *, widen_only: bool = False) -> Self:
         owned = special.softmax(self._terms(z), axis=0) * weights
         parts = [refitted(part, z, own, widen_only=widen_only) for part, own in zip(self.parts, owned, strict=True)]
-        return replace(self, shares=_evened(owned.sum(axis=1), self.evenness), parts=tuple(parts))
+        return replace(self, shares=_evened(owned.sum(axis=1)), parts=tuple(parts))
 
     def _with_best_tails(self, z: Array, weights: Array) -> Self:
         options = [replace(self, df=df) for df in (3.0, 6.0, 12.0, max(24.0, 2.0 * z.shape[1]))]
@@ -144,12 +115,12 @@ def _shrunk(change: Array, noise: float) -> Array:
     return change * max(0.0, 1 - noise / max(float(np.sum(change**2)), 1e-300))
 
 
-def _clipped(log_weights: Array, count: int = 10) -> Array:
-    """Weights with the ``count`` largest made equal, so that a fit never rests on a few draws."""
+def _clipped(log_weights: Array) -> Array:
+    """Weights with the ten largest made equal, so that a fit never rests on a few draws."""
     finite = np.sort(log_weights[np.isfinite(log_weights)])
-    return np.asarray(special.softmax(np.minimum(log_weights, finite[-min(count, len(finite))])))
+    return np.asarray(special.softmax(np.minimum(log_weights, finite[-min(10, len(finite))])))
 
 
-def _evened(shares: Array, evenness: float) -> Array:
+def _evened(shares: Array) -> Array:
     """Shares that give every mode some draws, however light it seems."""
-    return (1 - evenness) * shares / shares.sum() + evenness / len(shares)
+    return (1 - _EVEN_SHARE) * shares / shares.sum() + _EVEN_SHARE / len(shares)

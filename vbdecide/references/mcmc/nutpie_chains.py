@@ -1,8 +1,6 @@
-"""Run NUTS chains with nutpie, in this process or on all cores."""
+"""Run NUTS chains with nutpie."""
 
-import os
 import sys
-import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from importlib import import_module
@@ -17,14 +15,14 @@ from vbdecide.core.types import Array
 from vbdecide.distributions.densities import Gaussian
 from vbdecide.distributions.scale_matrix import pulled_back
 from vbdecide.models.base import BaseModel
+from vbdecide.models.counting import add_calls
 from vbdecide.numerics.guarded import NUMERICAL_ERRORS
+from vbdecide.references.mcmc.chains import Chain
 
 _POLL_SECONDS = 0.1
 # Importing nutpie cannot be cut short, so it is not begun with less time than this.
 _IMPORT_SECONDS = 3.0
-# Starting a worker and importing nutpie in it takes a few seconds.
-_WORTH_WORKERS_SECONDS = 6.0
-_FEWEST_STEPS = 5
+_ATTEMPTS = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,75 +35,30 @@ class ChainPlan:
     tune: int
     draws: int
     target_accept: float
-    label: str | None
-
-
-@dataclass(frozen=True, eq=False)
-class Chain:
-    """Unconstrained draws after warm-up, with the log density and divergence flag of each."""
-
-    z: Array
-    logp: Array
-    diverging: Array
-
-    def joined(self, later: "Chain") -> "Chain":
-        """This chain followed by its continuation."""
-        pairs = (self.z, later.z), (self.logp, later.logp), (self.diverging, later.diverging)
-        return Chain(*map(np.concatenate, pairs))
+    label: str
 
 
 def run_chains(model: BaseModel, plans: Sequence[ChainPlan], budget: ComputeBudget) -> list[Chain]:
-    """Run every plan. Each chain has its own seed, so the result does not depend on where it ran.
-
-    A Python density holds the interpreter lock, so only processes run chains side by side. They are
-    started once the chains that remain would take long enough to repay that.
-    """
-    import joblib
-
+    """Run every plan in turn, each with an equal share of the time."""
     if "nutpie" not in sys.modules and budget.left < _IMPORT_SECONDS:
         raise OutOfTime
-    began = time.thread_time()
-    model.logp_and_grad(plans[0].start[None])
-    seconds = (time.thread_time() - began) * _FEWEST_STEPS * (plans[0].tune + plans[0].draws)
-    chains: list[Chain] = []
-    while pending := plans[len(chains) :]:
-        workers = min(joblib.cpu_count(), len(pending))
-        saved = seconds * (len(pending) - np.ceil(len(pending) / workers))
-        if saved > _WORTH_WORKERS_SECONDS and budget.left > 3 * _WORTH_WORKERS_SECONDS and _can_be_sent(model):
-            return chains + _run_in_workers(model, pending, budget, workers)
-        budget.check()
-        # The import must count neither against the first chain's time nor as the cost of a chain.
-        import_module("nutpie")
-        began = time.process_time()
-        chains.append(_run(model, pending[0], budget.share(1 / len(pending))))
-        seconds = time.process_time() - began
-    return chains
+    budget.check()
+    # The import must not count against the first chain's time.
+    import_module("nutpie")
+    return [_run_again_if_needed(model, plan, budget.share(1 / (len(plans) - at))) for at, plan in enumerate(plans)]
 
 
-def _can_be_sent(model: BaseModel) -> bool:
-    """Whether the model can be copied to a worker; one that holds a compiled library or a lock cannot."""
-    import cloudpickle
-
-    try:
-        with open(os.devnull, "wb") as nowhere:
-            cloudpickle.dump(model, nowhere)
-    except Exception:
-        return False
-    return True
+class _SamplerCrashed(Exception):
+    """nutpie refused its start, or panicked."""
 
 
-def _run_in_workers(model: BaseModel, plans: Sequence[ChainPlan], budget: ComputeBudget, workers: int) -> list[Chain]:
-    import joblib
-
-    rounds = -(-len(plans) // workers)
-    # The workers share one terminal line, so one chain of each round draws the bar.
-    calls = [
-        joblib.delayed(_run)(
-            model, replace(plan, label=None) if i % workers else plan, budget.share((i // workers + 1) / rounds)
-        )
-        for i, plan in enumerate(plans)
-    ]
-    return list(joblib.Parallel(workers, backend="loky", max_nbytes=None)(calls))
+def _run_again_if_needed(model: BaseModel, plan: ChainPlan, budget: ComputeBudget) -> Chain:
+    for attempt in range(_ATTEMPTS):
+        try:
+            return _run(model, replace(plan, seed=plan.seed + attempt), budget)
+        except _SamplerCrashed as crash:
+            reason = " ".join(str(crash).split())[:200]
+    raise FitError(f"NUTS could not run ({reason}); check that the density and its gradient are finite.")
 
 
 class _Callbacks:
@@ -115,15 +68,19 @@ class _Callbacks:
         self.model, self.guide = model, guide
         self.error: BaseException | None = None
         self.stopped = False
-        self.iterations = 0
+        self.iterations = self.calls = 0
 
     def density(self, x: Array) -> tuple[float, Array]:
         if not self.stopped:
             try:
+                self.calls += 1
                 logp, grad = self.model.logp_and_grad(self.guide.push(x[None]))
                 with np.errstate(all="ignore"):
                     pulled = pulled_back(self.guide.scale, grad[0])
-                return float(logp[0]), np.ascontiguousarray(pulled, dtype=np.float64)
+                # nutpie panics on a gradient of exactly zero. A slightly wrong force leaves the draws exact.
+                pulled = np.where(pulled == 0, 1e-3, pulled)
+                if np.isfinite(logp[0]):
+                    return float(logp[0]), np.ascontiguousarray(pulled, dtype=np.float64)
             except NUMERICAL_ERRORS:
                 pass
             except BaseException as error:
@@ -137,7 +94,7 @@ class _Callbacks:
 
 
 def _run(model: BaseModel, plan: ChainPlan, budget: ComputeBudget) -> Chain:
-    nothing = Chain(np.empty((0, model.dim)), np.empty(0), np.empty(0, dtype=bool))
+    nothing = Chain(np.empty((0, model.dim)), np.empty(0), np.empty(0, dtype=bool), np.empty(0, dtype=int))
     if not budget.left:
         return nothing
     callbacks = _Callbacks(model, plan.guide)
@@ -151,7 +108,7 @@ def _run(model: BaseModel, plan: ChainPlan, budget: ComputeBudget) -> Chain:
     kept = slice(plan.tune, callbacks.iterations)
     x = pyarrow.array(draws.column("x")).flatten().to_numpy().reshape(-1, model.dim)[kept]
     logp, diverging = (np.asarray(stats.column(name).to_numpy())[kept] for name in ("logp", "diverging"))
-    return Chain(plan.guide.push(x), logp, diverging)
+    return Chain(plan.guide.push(x), logp, diverging, np.zeros(len(x), dtype=int))
 
 
 def _start(callbacks: _Callbacks, plan: ChainPlan) -> Any:
@@ -184,25 +141,25 @@ def _start(callbacks: _Callbacks, plan: ChainPlan) -> Any:
 
 def _wait(sampler: Any, callbacks: _Callbacks, plan: ChainPlan, budget: ComputeBudget) -> Any:
     """The trace, once the chain ends or the time is up. nutpie's own waiting would swallow Ctrl-C."""
-    bar = progress(plan.label, plan.tune + plan.draws, "draw") if plan.label else None
+    bar = progress(plan.label, plan.tune + plan.draws, "draw")
     try:
         while budget.left and not callbacks.stopped:
             try:
                 return sampler.wait(timeout=min(_POLL_SECONDS, budget.left))
             except TimeoutError:
-                if bar is not None:
-                    bar.update(callbacks.iterations - bar.n)
+                bar.update(callbacks.iterations - bar.n)
         callbacks.stopped = True
         return sampler.abort()
-    except RuntimeError as error:
-        reason = " ".join(str(error).split())[:200]
-        raise FitError(f"NUTS could not run ({reason}); check that the density and its gradient are finite.") from None
-    except BaseException:
+    except (KeyboardInterrupt, SystemExit):
         callbacks.stopped = True
         sampler.cancel()
         raise
+    except BaseException as error:
+        # A panic in Rust is no Exception, and its class cannot be imported.
+        callbacks.stopped = True
+        raise _SamplerCrashed(error) from None
     finally:
-        if bar is not None:
-            bar.close()
+        bar.close()
+        add_calls(callbacks.calls)
         if callbacks.error is not None:
             raise callbacks.error from None

@@ -2,24 +2,24 @@
 
 import math
 from dataclasses import dataclass, replace
-from functools import cached_property, reduce
+from functools import cached_property
 from typing import Self
 
 import numpy as np
 
 from vbdecide.core.compute_budget import ComputeBudget, OutOfTime
-from vbdecide.core.draws import Draws, Source
 from vbdecide.core.types import Array
 from vbdecide.distributions.densities import Gaussian
 from vbdecide.models.base import BaseModel
 from vbdecide.numerics.guarded import GuardedDensity
 from vbdecide.numerics.mode_set import Modes
-from vbdecide.numerics.modes import find_modes
-from vbdecide.references.diagnostics import DIVERGENCE_LIMIT, Diagnostics, diagnose
-from vbdecide.references.failures import Divergences, UnweighedMode
+from vbdecide.references.convergence import LEAST_SIZE
+from vbdecide.references.diagnostics import DIVERGENCE_LIMIT, Diagnostics
 from vbdecide.references.importance.proposal import refitted
-from vbdecide.references.mcmc.nutpie_chains import Chain, ChainPlan, run_chains
+from vbdecide.references.mcmc.chains import Chain, checked_run, joined, too_many_divergences, unweighed_mode
+from vbdecide.references.mcmc.nutpie_chains import ChainPlan, run_chains
 from vbdecide.references.sampling import Goal, Run
+from vbdecide.references.start import Start
 
 _CHAINS = 4
 _MOST_CHAINS = 8
@@ -29,14 +29,11 @@ _ACCEPT, _CAREFUL_ACCEPT = 0.8, 0.95
 # Beyond this a dense preconditioner costs more for each step than most densities do.
 _DENSE_LIMIT = 300
 _DRAWS_FOR_EACH_EFFECTIVE = 20
-_MOST_CELLS = 2**25
-_NOTABLE_SHARE = 1e-4
-_FEWEST_CROSSINGS = 40
 
 
-def start(model: BaseModel, hint: Array | None, goal: Goal, budget: ComputeBudget, rng: np.random.Generator) -> Run:
+def begin(start: Start, goal: Goal, budget: ComputeBudget, rng: np.random.Generator) -> Run:
     """Dispersed chains, run until they reach the goal and pass their checks."""
-    sampler = NutsSampler.dispersed(model, find_modes(model, hint, rng, budget), rng, budget, None)
+    sampler = NutsSampler.dispersed(start.model, start.found_modes(budget, rng), rng, budget)
     return sampler.extend(None, goal, budget, rng)
 
 
@@ -52,26 +49,22 @@ class NutsSampler:
     chains: tuple[Chain, ...] = ()
 
     @classmethod
-    def dispersed(
-        cls, model: BaseModel, modes: Modes, rng: np.random.Generator, budget: ComputeBudget, odd_point: Array | None
-    ) -> Self:
-        """Start a chain in every notable mode, and one at ``odd_point``, where another method found surprising mass."""
-        notable = [peak.gaussian for peak in modes.peaks[: int(np.sum(modes.shares >= _NOTABLE_SHARE))]][:_MOST_CHAINS]
+    def dispersed(cls, model: BaseModel, modes: Modes, rng: np.random.Generator, budget: ComputeBudget) -> Self:
+        """Start a chain in every notable mode."""
+        notable = [peak.gaussian for peak in modes.notable().peaks[:_MOST_CHAINS]]
         guide = modes.guide if model.dim <= _DENSE_LIMIT else Gaussian(modes.guide.mean, modes.guide.sd)
         homes = notable if len(notable) > 1 else [guide]
         starts = [_start_near(homes[i % len(homes)], model, rng, budget) for i in range(max(_CHAINS, len(homes)))]
-        if odd_point is not None and len(homes) < _CHAINS:
-            starts[-1] = odd_point
         return cls(model, modes, guide, np.array(starts))
 
-    def patience(self, goal: Goal) -> float:
-        return 40_000 if goal.focus else 10_000
+    def patience(self, run: Run, goal: Goal) -> float:
+        return 0 if goal.close_call else 40_000 if goal.focus else 10_000
 
     def extend(self, reference: Run | None, goal: Goal, budget: ComputeBudget, rng: np.random.Generator) -> Run:
         """Run until the size is reached and every check passes, or until more draws would not help."""
-        sampler, size = self, goal.effective_size
+        sampler, size = self, max(goal.effective_size, 1.25 * LEAST_SIZE)
         reference = reference or (sampler := self._begun(size, rng, budget))._reference()
-        most = min(max(_DRAWS_FOR_EACH_EFFECTIVE * size, 20_000), max(_MOST_CELLS / self.model.dim, 8000))
+        most = min(max(_DRAWS_FOR_EACH_EFFECTIVE * size, 20_000), budget.most_draws(self.model.dim))
         while budget.left:
             found, n = reference.diagnostics, reference.draws.n_draws
             try:
@@ -99,7 +92,7 @@ class NutsSampler:
         chains = run_chains(self.model, plans, budget)
         if min(len(chain.z) for chain in chains) < 8:
             raise OutOfTime
-        return chains
+        return [chain._replace(mode=self.modes.notable().nearest(chain.z)) for chain in chains]
 
     def _begun(self, size: float, rng: np.random.Generator, budget: ComputeBudget) -> Self:
         total = min(1.25 * size, _MOST_FIRST_DRAWS * _CHAINS)
@@ -108,11 +101,11 @@ class NutsSampler:
     def _continued(self, total: float, rng: np.random.Generator, budget: ComputeBudget) -> Self:
         """nutpie cannot resume, so each chain goes on from its last draw after a short new warm-up."""
         more = self._run(np.array([chain.z[-1] for chain in self.chains]), _LATER_TUNE, total, rng, budget)
-        return replace(self, chains=tuple(old.joined(new) for old, new in zip(self.chains, more, strict=True)))
+        return replace(self, chains=tuple(joined(pair) for pair in zip(self.chains, more, strict=True)))
 
     @cached_property
     def _pooled(self) -> Chain:
-        return reduce(Chain.joined, self.chains)
+        return joined(self.chains)
 
     def _refitted(self, found: Diagnostics) -> Self:
         z, scale = self._pooled.z, self.guide.scale
@@ -123,13 +116,9 @@ class NutsSampler:
         return replace(self, guide=guide)
 
     def _diverges(self) -> bool:
-        """Whether divergences are too many to be strays.
-
-        Chains that never enter a funnel's neck can diverge well under 1% of the time. So a tenth of
-        that counts, and where the density is far higher than at any draw, every divergence does.
-        """
+        """Whether divergences are too many to be strays. Where the density is far higher than at any draw, one is."""
         diverging = self._pooled.diverging
-        return bool(diverging.sum() > (0 if self._has_neck() else max(2, DIVERGENCE_LIMIT / 10 * len(diverging))))
+        return bool(diverging.any()) if self._has_neck() else too_many_divergences(diverging)
 
     def _has_neck(self) -> bool:
         """A Gaussian's mode is only half its dimension above its typical draw."""
@@ -138,37 +127,16 @@ class NutsSampler:
     def _wants_smaller_steps(self) -> bool:
         """Smaller steps cure divergences on a sharp bend, but not frequent ones in a funnel."""
         hopeless = self._pooled.diverging.mean() > DIVERGENCE_LIMIT * (1 if self._has_neck() else 15)
-        return self.target_accept == _ACCEPT and self._diverges() and not hopeless and not self._mode_failure()
-
-    def _mode_failure(self) -> UnweighedMode | None:
-        """Chains weigh modes rightly only by crossing between them often."""
-        if len(self.modes.peaks) == 1:
-            return None
-        labels = [self.modes.nearest(chain.z) for chain in self.chains]
-        n = sum(map(len, labels))
-        for mode, share in enumerate(self.modes.shares):
-            inside = [chain == mode for chain in labels]
-            crossings = sum(int(np.sum(chain[1:] != chain[:-1])) for chain in inside)
-            seen = sum(int(chain.sum()) for chain in inside) / n
-            weight = min(max(share, seen), 1 - min(share, seen))
-            # A light mode is seldom visited even by chains that mix perfectly.
-            if weight > _NOTABLE_SHARE and crossings < min(_FEWEST_CROSSINGS, max(weight * n / 20, 1)):
-                return UnweighedMode(len(self.modes.peaks), share, crossings)
-        return None
+        return (
+            self.target_accept == _ACCEPT
+            and self._diverges()
+            and not hopeless
+            and not unweighed_mode(self.modes, self.chains)
+        )
 
     def _reference(self) -> Run:
-        z, logp, diverging = self._pooled.z, self._pooled.logp, self._pooled.diverging
-        source = Source(method="nuts", diverging=diverging, in_chain_order=True, log_density=logp)
-        draws = self.model.to_draws(z, source=source, chains=[len(chain.z) for chain in self.chains])
-        # The log density mixes slowest of all in funnels and heavy tails.
-        checked = Draws({**draws, "the log density": logp}, chains=draws.chain_lengths, source=source)
-        checked = checked.replace(coords=draws.coords, index_base=draws.index_base)
-        diagnostics = diagnose(checked).with_modes(self.modes).noting(target_accept=self.target_accept)
-        if self._diverges() and diverging.mean() <= DIVERGENCE_LIMIT:
-            diagnostics = diagnostics.failing(Divergences(int(diverging.sum()), len(z)))
-        if failure := self._mode_failure():
-            diagnostics = diagnostics.failing(failure)
-        return Run(draws=draws, method="nuts", diagnostics=diagnostics, unconstrained=z, sampler=self)
+        run = checked_run(self.model, self.chains, "nuts", self.modes, diverges=self._diverges())
+        return replace(run, diagnostics=run.diagnostics.noting(target_accept=self.target_accept), sampler=self)
 
 
 def _start_near(home: Gaussian, model: BaseModel, rng: np.random.Generator, budget: ComputeBudget) -> Array:
