@@ -39,6 +39,7 @@ def assemble(fit: Fit, settled: Settled, rng: np.random.Generator, budget: Compu
     total, worst, verdict = findings.total, verdicts.worst_unit, verdicts.overall
     names, summary = Names(approx), summarise_fit(fit, approx)
     model = getattr(fit, "model", None) or settled.reference.model
+    model = model if model is not None and model.has_density else None
     with counting() as tally:
         measured = measure(settled, fit, model, rng, budget)
     explained = explain(settled, summary, model, measured.samples, measured.log_densities, rng, budget)

@@ -141,7 +141,9 @@ def _advice(
         return Advice("mixture" if model is not None and "mixture" in families else None)
     if refits is None or settled.reference.harm_only:
         return Advice(None)
-    regret, forecasts = abs(total.regret.value), {method or "": converged}
+    regret = abs(total.regret.value)
+    # How narrow mean-field ends up depends on every parameter, and full-rank needs no such knowledge.
+    forecasts = {"fullrank" if method == "meanfield" and not refits.whole else method or "": converged}
     enough = min(max(total.tolerance.value, _NEARLY_NONE * regret), _WORTH_REFITTING * regret)
     for family in families:
         if min(forecasts.values()) <= enough:

@@ -25,7 +25,7 @@ from vbdecide.regret.attribution.refits import LogDensities
 from vbdecide.regret.bounds import Bound, cvar_bound, mean_bounds
 from vbdecide.regret.decisive import USUAL_LEVEL, decisive, held_to_tolerance
 
-_JOINT_ROWS = 8000
+_JOINT_ROWS, _JOINT_NUMBERS = (500, 8000), 5_000_000
 # The density is what costs in a real model, and these metrics only explain a verdict.
 _DENSITY_CALLS, _CALLS_AT_REFERENCE = 500, 200
 _MOST_KNOWN_DENSITIES, _MOST_NUMBERS = 4000, 2**21
@@ -109,7 +109,8 @@ def _joint(settled: Settled, rng: np.random.Generator) -> dict[str, Estimate]:
         names = list(model.parameter_names)
     if not names:
         return {}
-    thinned = [draws.thinned(_JOINT_ROWS, names) for draws in sides]
+    rows = int(np.clip(_JOINT_NUMBERS // sum(sides[0][name][0].size for name in names), *_JOINT_ROWS))
+    thinned = [draws.thinned(rows, names) for draws in sides]
     return joint_metrics(*(Sample.of(draws.matrix(), draws) for draws in thinned), rng=rng)
 
 
@@ -142,7 +143,7 @@ def densities(
         ratios = fit.source.log_ratios
         return {} if ratios is None else density_metrics(Sample.of(ratios), None, None)
     model, density = fit.model, fit.density
-    if model is None or density is None:
+    if model is None or density is None or not model.has_density:
         return {}
     if known is None and reference is not None:
         known = _log_densities(reference, model)

@@ -14,9 +14,10 @@ import numpy as np
 from scipy import special
 
 from vbdecide.core.draws import Draws
+from vbdecide.core.errors import VbdecideError
 from vbdecide.core.types import Array
 from vbdecide.core.weighted import representative_rows
-from vbdecide.decisions.quantities.view import column_values
+from vbdecide.decisions.quantities.view import View, column_values
 from vbdecide.distributions.densities import Density, Gaussian, Mixture, MultivariateT
 from vbdecide.models.base import BaseModel
 from vbdecide.regret.attribution.shares import RegretOf
@@ -81,8 +82,12 @@ class Refits:
         columns, size = reference.columns, min(reference.parameter_draws, _ROWS)
         most = min(_MOST_COORDINATES, size / _DRAWS_PER_COORDINATE)
         sides = [_equally_weighted(side.draws) for side in (approx, reference)]
-        if model is not None and model.dim <= most and _describes(model, sides, list(columns)):
-            fit, true = (model.unconstrain(draws) for draws in sides)
+        if (
+            model is not None
+            and model.dim <= most
+            and _describes(model, [approx.draws, reference.draws], list(columns))
+        ):
+            fit, true = (model.unconstrain({name: view[name] for name in model.parameter_names}) for view in sides)
             if np.isfinite(fit).all() and _is_regular(true):
 
                 def constrained(z: Array) -> Array:
@@ -91,14 +96,17 @@ class Refits:
                 return cls(fit, true, constrained, True, size, log_densities, regret_of, rng)
         if not 0 < sum(map(len, columns.values())) <= most:
             return None
-        fit, true = (column_values(draws, columns) for draws in sides)
-        positive = (fit > 0).all(axis=0) & (true > 0).all(axis=0)
-        logs = np.log(true, where=positive, out=true.copy())
+        fit, true = (np.hstack([view.take(*column) for column in columns.items()]) for view in sides)
         if not _is_regular(true):
             return None
-        logged = positive & (_non_normality(logs) < _non_normality(true))
+        floor = np.where((fit > 0).all(axis=0) & (true > 0).all(axis=0), true.min(axis=0) / 2, -np.inf)
+        logged = _non_normality(np.log(true, where=floor > 0, out=true.copy())) < _non_normality(true)
+
+        def positive(z: Array) -> Array:
+            return np.maximum(np.exp(z, where=logged, out=z.copy()), floor)
+
         fit, true = (np.log(values, where=logged, out=values.copy()) for values in (fit, true))
-        return cls(fit, true, lambda z: np.exp(z, where=logged, out=z.copy()), False, size, None, regret_of, rng)
+        return cls(fit, true, positive, False, size, None, regret_of, rng)
 
     @cached_property
     def ignores_dependence(self) -> bool:
@@ -131,15 +139,19 @@ class Refits:
         """The regret of a multivariate Student t; infinite where there is no evidence."""
         if not self._can_judge_shapes:
             return np.inf
-        best = min((_fit_student_t(self.reference, df) for df in (4, 8, 16)), key=self._misfit)
-        return self._forecast(best, self._misfit(best), self._correlated_sd)
+        return self._if_closer(min((_fit_student_t(self.reference, df) for df in (4, 8, 16)), key=self._misfit))
 
     def mixture(self) -> float:
         """The regret of two Gaussians; infinite where there is no evidence."""
         if not self._can_judge_shapes:
             return np.inf
-        best = _fit_mixture(self.reference)
-        return self._forecast(best, self._misfit(best), self._correlated_sd)
+        return self._if_closer(_fit_mixture(self.reference))
+
+    def _if_closer(self, density: Density) -> float:
+        """A richer family that does not halve the Gaussian's misfit would be fitted much as the Gaussian is."""
+        misfit = self._misfit(density)
+        closer = misfit < self._misfit(self._gaussian) / 2
+        return self._forecast(density, misfit, self._correlated_sd) if closer else np.inf
 
     @property
     def _can_judge_shapes(self) -> bool:
@@ -185,13 +197,16 @@ class Refits:
         return self._regret(centre + shift + np.exp(stretch) * (z - centre))
 
     def _regret(self, z: Array) -> float:
-        # Under a constraint, an action that seems cheaper than the best is no nearer to it.
-        return abs(self.regret_of(self.elements_of(z), np.full(len(z), 1 / len(z))))
+        try:
+            # Under a constraint, an action that seems cheaper than the best is no nearer to it.
+            return abs(self.regret_of(self.elements_of(z), np.full(len(z), 1 / len(z))))
+        except VbdecideError:
+            # The decision is undefined somewhere in this family, which rules the family out.
+            return np.inf
 
 
-def _equally_weighted(draws: Draws) -> Draws:
-    rows = representative_rows(np.arange(draws.n_draws), draws.weights, min(draws.n_draws, _ROWS))
-    return draws.replace({name: values[rows] for name, values in draws.items()}, chains=1, log_weights=None)
+def _equally_weighted(draws: Draws) -> View:
+    return View(draws, rows=representative_rows(np.arange(draws.n_draws), draws.weights, min(draws.n_draws, _ROWS)))
 
 
 def _describes(model: BaseModel, sides: list[Draws], read: list[str]) -> bool:
