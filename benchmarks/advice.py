@@ -81,15 +81,16 @@ def stopped_early(fit, rng):
 
 @dataclass
 class Case:
-    """An affected report, and what each family makes of the same decision."""
+    """An affected report; and on a large reference, its regret and what each family makes of the same decision."""
 
     name: str
     report: vb.Report
+    regret: float
     refits: dict[str, vb.Report]
 
     @property
     def halved(self):
-        return self.refits[self.report.advice.refit].regret.value <= self.report.regret.value / 2
+        return self.refits[self.report.advice.refit].regret.value <= self.regret / 2
 
     @property
     def repairable(self):
@@ -110,14 +111,16 @@ def cases(seed):
             loss = [L.Quantile(0.95), L.Quantile(0.025), L.IntervalScore(0.95), L.Quantile(0.99)][rng.integers(4)]
             decision = vb.Decision(loss, quantity)
             reports = {method: vb.evaluate(fit, decision, fixed, rng=rng) for method, fit in fits.items()}
-            judged = {method: reports[method] for method in JUDGED if method in reports}
+            # Advice comes from the small reference of a default call, and is judged on the large one.
+            hurt = [method for method in JUDGED if method in reports and reports[method].verdict == "affected"]
+            judged = {method: (vb.evaluate(fits[method], decision, rng=rng), method) for method in hurt}
             for method in ("meanfield", "stopped early"):
                 draws = fits[method].sample(4000, rng=rng)
-                judged[f"{method} without the model"] = vb.evaluate(draws, decision, reference.draws, rng=rng)
+                judged[f"{method} without the model"] = vb.evaluate(draws, decision, reference.draws, rng=rng), method
             refits = {family: reports[family] for family in FAMILIES if family in reports}
-            for method, report in judged.items():
+            for label, (report, method) in judged.items():
                 if report.verdict == "affected":
-                    yield Case(f"{name}, {method}, {decision}", report, refits)
+                    yield Case(f"{name}, {label}, {decision}", report, reports[method].regret.value, refits)
 
 
 def main(seed=0, show_all=False):

@@ -20,19 +20,16 @@ from vbdecide.decisions.decision import Decision
 from vbdecide.decisions.losses import IntervalScore, Loss, Squared, Threshold
 from vbdecide.decisions.quantities.expression import Expression
 from vbdecide.decisions.quantities.view import Columns, View, column_names, column_values
-from vbdecide.evaluation.inputs import draws_of, find_model, find_reference
+from vbdecide.evaluation.inputs import prepare
 from vbdecide.evaluation.pairing import pair
 from vbdecide.evaluation.report import wording
 from vbdecide.evaluation.report.fields import ApproximationSummary, ReferenceSummary
 from vbdecide.evaluation.report.reasons import reference_reason, unit_reason
 from vbdecide.evaluation.report.report import as_estimate, restored
 from vbdecide.evaluation.report.storage import FORMAT_VERSION, Stored, plain
-from vbdecide.evaluation.report.summaries import chain_notes, fit_notes, summarise_fit, summarise_reference
+from vbdecide.evaluation.report.summaries import Fit, chain_notes, fit_notes, summarise_fit, summarise_reference
 from vbdecide.evaluation.sequential import Settled, settle
 from vbdecide.evaluation.verdict import Verdict
-from vbdecide.interop.objects import as_approximation
-from vbdecide.references.failures import Declined
-from vbdecide.references.reference import USUAL_SIZE, Reference
 from vbdecide.references.sampling import Goal
 from vbdecide.regret.attribution.cause import columns_at
 
@@ -44,6 +41,8 @@ Use = Literal["estimate", "interval", "sign"]
 USES: dict[Use, Loss] = {"estimate": Squared(), "interval": IntervalScore(0.95), "sign": Threshold(0)}
 _WORST_FIRST: tuple[Verdict, ...] = ("affected", "undetermined", "safe")
 _SCREEN = 15
+# The loop stops at the first unit that is affected. These effective sizes are tried, to settle the others too.
+_SIZES = (1000, 4000)
 
 
 @dataclass(frozen=True)
@@ -214,18 +213,12 @@ def check(
     ['safe', 'affected', 'safe']
     """
     budget, (fit_rng, reference_rng) = ComputeBudget.after(max_seconds), np.random.default_rng(rng).spawn(2)
-    fit = as_approximation(fit, model)
     # Until the two sides are paired the elements are not known, and any one sets the number of draws.
     any_interval = Decision(USES["interval"], lambda draws: draws.take(next(iter(draws)), np.array(0)))
-    draws = draws_of(fit, any_interval, fit_rng)
-    try:
-        used = find_reference(reference, find_model(fit, model, reference), fit, budget, reference_rng)
-        used = used or Reference.reweighting(draws)
-    except Declined as declined:
-        raise InputError(f"The fit cannot be checked. {declined.failure}") from None
-    # The loop stops at the first unit that is affected, but here every unit is to be settled.
-    if used.diagnostics.effective_size < USUAL_SIZE:
-        used = used.improved(Goal(USUAL_SIZE), budget, reference_rng) or used
+    inputs = prepare(fit, any_interval, reference, model, budget, fit_rng, reference_rng)
+    draws, used = inputs.draws, inputs.reference
+    if used is None:
+        raise InputError(f"The fit cannot be checked. {inputs.obstacle}")
     paired, aligned = pair(draws, used.draws, any_interval)
     columns, notes = _elements(paired, aligned, [variables] if isinstance(variables, str) else variables)
     names = column_names(paired, columns)
@@ -233,12 +226,25 @@ def check(
     def elements(view: View) -> Array:
         return np.hstack([view.take(name, positions) for name, positions in columns.items()])
 
-    rows, reasons = [], []
-    for use, loss in USES.items():
-        settled = settle(draws, Decision(loss, elements, units=names), used, budget, reference_rng)
-        rows.append(_rows(use, names, settled))
-        reasons.append(reference_reason(settled))
-        used = settled.reference
+    looks: dict[Use, Settled] = {}
+    for size in _SIZES:
+        if used.diagnostics.effective_size < size and not inputs.obstacle:
+            used = used.improved(Goal(size), budget, reference_rng) or used
+        for use, loss in USES.items():
+            last = looks.get(use)
+            if last is None or ("undetermined" in last.verdicts.units and used.draws is not last.reference.draws):
+                decision = Decision(loss, elements, units=names)
+                looks[use] = settle(draws, decision, used, budget, reference_rng, inputs.obstacle)
+                used = looks[use].reference
+        if not budget.left or not any("undetermined" in look.verdicts.units for look in looks.values()):
+            break
+    return _gathered(inputs.fit, names, looks, notes)
+
+
+def _gathered(fit: Fit, names: list[str], looks: dict[Use, Settled], notes: list[str]) -> Check:
+    rows = [_rows(use, names, look) for use, look in looks.items()]
+    reasons = [reference_reason(look) for look in looks.values()]
+    settled = max(looks.values(), key=lambda look: look.reference.density_calls)
     ordered = tuple(row for uses in sorted(zip(*rows, strict=True), key=_harm) for row in uses)
     reasons += [f"First of the undetermined is the {r.use} of {r.element}. {r.reason}" for r in ordered if r.reason][:1]
     reason = next(filter(None, reasons), None) if any(row.reason for row in ordered) else None

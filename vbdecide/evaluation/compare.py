@@ -17,7 +17,7 @@ from vbdecide.evaluation.report import opening, wording
 from vbdecide.evaluation.report.report import Report, row
 from vbdecide.evaluation.report.storage import FORMAT_VERSION, Stored
 from vbdecide.evaluation.verdict import any_broken
-from vbdecide.interop.objects import as_approximation
+from vbdecide.interop.objects import as_approximation, as_model
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -169,6 +169,7 @@ def compare(
     """
     if not isinstance(approximations, Mapping) or not approximations:
         raise InputError("approximations must map names to fits, such as {'mean-field': fit}.")
+    model = None if model is None else as_model(model)
     fits = {str(name): as_approximation(approx, model) for name, approx in approximations.items()}
     model = next(filter(None, (find_model(fit, model, reference) for fit in fits.values())), None)
     budget, generator, reports = ComputeBudget.after(max_seconds), np.random.default_rng(rng), {}

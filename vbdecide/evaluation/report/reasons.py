@@ -82,7 +82,10 @@ def _remedy(finding: Finding, settled: Settled) -> list[str]:
     reference = settled.reference
     needed = max(float(f"{reference.draws.n_draws * growth:.1g}"), 2 * reference.draws.n_draws)
     how = "; pass max_seconds to allow them" if reference.model is not None and reference.method != "exact" else ""
-    return [f"About {needed:,.0f} reference draws should settle it{how}."]
+    close = ["It is a close call, between half and twice the tolerance."] * (
+        settled.is_close_call and finding in settled.verdicts.open
+    )
+    return [*close, f"About {needed:,.0f} reference draws should settle it{how}."]
 
 
 def _is_limited_by_simulation(settled: Settled) -> bool:

@@ -145,13 +145,13 @@ class Refits:
         """The regret of two Gaussians; infinite where there is no evidence."""
         if not self._can_judge_shapes:
             return np.inf
-        return self._if_closer(_fit_mixture(self.reference))
+        return self._if_closer(_fit_mixture(self.reference), elliptical=False)
 
-    def _if_closer(self, density: Density) -> float:
+    def _if_closer(self, density: Density, *, elliptical: bool = True) -> float:
         """A richer family that does not halve the Gaussian's misfit would be fitted much as the Gaussian is."""
         misfit = self._misfit(density)
         closer = misfit < self._misfit(self._gaussian) / 2
-        return self._forecast(density, misfit, self._correlated_sd) if closer else np.inf
+        return self._forecast(density, misfit, self._correlated_sd, elliptical=elliptical) if closer else np.inf
 
     @property
     def _can_judge_shapes(self) -> bool:
@@ -181,7 +181,7 @@ class Refits:
         # Each estimated mean and covariance adds noise of one over the number of draws.
         return max(float(weights @ (ratios - weights @ ratios) ** 2) - dim * (dim + 3) / 2 / self.size, 0.0)
 
-    def _forecast(self, density: Density, misfit: float, fit_sd: Array) -> float:
+    def _forecast(self, density: Density, misfit: float, fit_sd: Array, *, elliptical: bool = True) -> float:
         if misfit > density.dim:
             # Like a Gaussian in a funnel, this member is so unlike the posterior that it says nothing of the fit.
             return np.inf
@@ -194,7 +194,23 @@ class Refits:
         distance = np.linalg.norm(self._gaussian.whiten(self._gaussian.mean + shift[None]))
         shift *= min(1, reach / (distance + 1e-300))
         stretch *= min(1, reach / (np.abs(stretch).max() + 1e-300))
-        return self._regret(centre + shift + np.exp(stretch) * (z - centre))
+        forecast = self._regret(centre + shift + np.exp(stretch) * (z - centre))
+        return max(forecast, self._regret(self._narrowed_by_coupling(z))) if elliptical else forecast
+
+    def _narrowed_by_coupling(self, z: Array) -> Array:
+        """The rows, narrowed along the direction that governs the spread of the others, as a hierarchy's scale does.
+
+        The ELBO's optimum has the posterior's Fisher information as its precision. A covariance that changes at the
+        rate T along a direction adds |T|^2 / 2 to that. Two halves estimate T, so that its noise adds nothing.
+        """
+        white = self._gaussian.whiten(self.reference)
+        direction = _direction_of_skew(white)
+        rates = [(half.T * (half @ direction)) @ half / len(half) for half in np.array_split(white, 2)]
+        # Skew along the direction itself is no coupling.
+        across = np.eye(len(direction)) - np.outer(direction, direction)
+        gained = max(float(np.vdot(across @ rates[0], across @ rates[1])), 0.0) / 2
+        along = self._gaussian.whiten(z) @ direction
+        return z - np.outer((1 - 1 / np.sqrt(1 + gained)) * along, self._gaussian.scale @ direction)
 
     def _regret(self, z: Array) -> float:
         try:
@@ -262,12 +278,17 @@ def _fit_student_t(rows: Array, df: float) -> MultivariateT:
     return MultivariateT(core.mean, core.scale, df)
 
 
+def _direction_of_skew(white: Array) -> Array:
+    """The unit vector along which the squared length of whitened rows grows fastest."""
+    skew = np.sum(white**2, axis=1) @ white
+    return np.asarray(skew / (np.linalg.norm(skew) + 1e-300))
+
+
 def _fit_mixture(rows: Array) -> Mixture:
     """Two Gaussians by EM, from a split across the direction of greatest skew."""
     rows = rows[:: 1 + len(rows) // (_ROWS // 2)]
     white = _fit_gaussian(rows, np.ones(len(rows))).whiten(rows)
-    skew = np.sum(white**2, axis=1) @ white
-    share = special.expit(2 * white @ skew / (np.linalg.norm(skew) + 1e-300))
+    share = special.expit(2 * white @ _direction_of_skew(white))
     for _ in range(_EM_STEPS):
         parts = _fit_gaussian(rows, share), _fit_gaussian(rows, 1 - share)
         odds = special.logit(share.mean()) + parts[0].log_prob(rows) - parts[1].log_prob(rows)
