@@ -58,9 +58,12 @@ def test_a_tied_mode_is_no_error_of_optimisation():
 
 
 def test_forward_kl_pays_for_its_objective_in_kl_and_gains_in_regret():
-    budget = vb.error_budget(vb.fit(PAIR, ap.ForwardKL(), rng=0), LIMIT, rng=0)
-    expected = {"family": LEAST, "objective": kl_of_independent(1) - LEAST, "optimisation": 0}
-    assert values(budget.kl) == pytest.approx(expected, abs=0.08)
+    fit = vb.fit(PAIR, ap.ForwardKL(), rng=0)
+    budget, mean, variance = vb.error_budget(fit, LIMIT, rng=0), fit.density.mean, fit.density.sd**2
+    own = kl_of_independent(variance).mean() + mean @ PRECISION @ mean / 2
+    expected = {"family": LEAST, "objective": kl_of_independent(1) - LEAST, "optimisation": own - kl_of_independent(1)}
+    assert values(budget.kl) == pytest.approx(expected, abs=0.03)
+    assert budget.kl["objective"].low < expected["objective"] < budget.kl["objective"].high
     assert values(budget.regret) == pytest.approx({"family": 0.0715, "objective": -0.0715, "optimisation": 0}, abs=2e-3)
 
 

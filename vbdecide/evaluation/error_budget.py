@@ -1,8 +1,8 @@
 """Where an approximation's error comes from, in KL and in regret."""
 
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
@@ -28,12 +28,11 @@ from vbdecide.core.types import Array, Seed
 from vbdecide.decisions.decision import Decision
 from vbdecide.decisions.quantities.view import View
 from vbdecide.distributions.densities import Gaussian
-from vbdecide.evaluation.inputs import bind, draws_of, find_model, find_reference
+from vbdecide.evaluation.inputs import draws_of, prepare
 from vbdecide.evaluation.pairing import pair
 from vbdecide.evaluation.report import wording
 from vbdecide.evaluation.report.measure import densities
 from vbdecide.evaluation.sequential import ALPHA, Settled, settle
-from vbdecide.interop.objects import as_approximation
 from vbdecide.models.base import BaseModel
 from vbdecide.references.reference import Reference
 from vbdecide.regret.decision_draws import DecisionDraws
@@ -90,16 +89,19 @@ class ErrorBudget:
     __repr__ = __str__
 
 
+Steps = list[tuple[str, Approximation]]
+
+
 @dataclass(frozen=True, eq=False)
 class _Route:
-    """Steps from a fit to its family's best member, each with the source of error that it removes.
+    """Steps from a fit to the ``best`` member of its family, each with the source of error that it removes.
 
-    ``repeats`` are independent searches for the last stage; their spread is the noise of the optimiser.
-    ``rest`` is the source of what that stage still loses, and ``proven`` says that it is the family's best.
+    ``runs`` are independent repeats of the steps, whose spread is the noise of the optimiser. ``rest`` is the
+    source of what the best member still loses, and ``proven`` says that the whole family was searched.
     """
 
-    steps: list[tuple[str, Approximation]]
-    repeats: list[Approximation]
+    best: Approximation
+    runs: list[Steps]
     rest: str = "family"
     proven: bool = True
 
@@ -107,38 +109,48 @@ class _Route:
 def _route(fit: Approximation, family: Family | str | None, rng: np.random.Generator) -> _Route:
     settings, missed = fit.settings, "amortisation" if fit.method == AMORTISED else "optimisation"
     if fit.model is None or fit.density is None:
-        return _Route([], [fit], "approximation")
+        return _Route(fit, [[]], "approximation")
     if isinstance(settings, CoordinateAscent) and family is None:
         # Exact updates are their own optimum, but an ascent on a grid keeps to the mode that it began at.
         starts = [project(fit, MeanField(), settings.tolerance, rng)[1]] if isinstance(fit.density, Product) else []
         best = clearly_best(fit, [replace(settings, start=start).run(fit.model, rng) for start in starts], rng)
-        return _Route([(missed, best)], [best])
+        return _Route(best, [[(missed, best)]])
     if (members := family_or_none(fit, family)) is None:
         if settings is None:
-            return _Route([], [fit], "approximation")
+            return _Route(fit, [[]], "approximation")
         best = clearly_best(fit, [settings.run(fit.model, rng) for _ in range(_REPEATS)], rng)
-        return _Route([(missed, best)], [best], proven=False)
+        return _Route(best, [[(missed, best)]], proven=False)
     local, best = project(fit, members, _TOLERANCE, rng)
     repeats = [best, *(refine(best, rng=rng) for _ in range(_REPEATS - 1))]
     if settings is None or settings.maximises_elbo:
-        return _Route([(missed, best)], repeats)
-    aim = refine(fit, rng=rng) if isinstance(settings, Variational) else fit
+        return _Route(best, [[(missed, last)] for last in repeats])
+    aims = [refine(fit, rng=rng) if isinstance(settings, Variational) else fit for _ in repeats]
     # An objective that covers every mode has no wrong one to be stuck in.
     covering = isinstance(settings, Variational) and settings.objective.covering
-    stuck = [] if covering or best is local else [("objective", local)]
-    return _Route([(missed, aim), *stuck, (missed if stuck else "objective", best)], repeats)
+    stuck: Steps = [] if covering or best is local else [("objective", local)]
+    ends = zip(aims, repeats, strict=True)
+    return _Route(best, [[(missed, aim), *stuck, (missed if stuck else "objective", last)] for aim, last in ends])
 
 
 def _shares(
-    fit: Approximation, route: _Route, last: Approximation, cost: Callable[[Approximation], Array]
-) -> dict[str, Array]:
-    """The fall in ``cost`` along the route, by source, when the route ends at ``last``."""
-    stages = [fit, *(stage for _, stage in route.steps[:-1]), last]
-    costs = {stage: cost(stage) for stage in dict.fromkeys(stages)}
-    shares: dict[str, Array] = {}
-    for (source, _), (before, after) in zip(route.steps, pairwise(stages), strict=False):
-        shares[source] = shares.get(source, 0) + costs[before] - costs[after]
-    return dict(sorted(shares.items()))
+    fit: Approximation,
+    route: _Route,
+    cost: Callable[[Approximation, int], Array],
+    average: Callable[[Array], Estimate],
+    seeds: list[int],
+) -> dict[str, Estimate]:
+    """The fall in ``cost`` by source. The stages of a run share a seed, so that equal fits cost the same."""
+    falls: dict[str, list[Any]] = defaultdict(lambda: [0.0] * len(seeds))
+    for run, (steps, seed) in enumerate(zip(route.runs, seeds, strict=True)):
+        costs = [cost(stage, seed) for stage in (fit, *(stage for _, stage in steps))]
+        for (source, _), (before, after) in zip(steps, pairwise(costs), strict=True):
+            falls[source][run] += before - after
+    shares = {}
+    for source in sorted(falls):
+        share = average(np.mean(falls[source], axis=0))
+        noise = mean_of(np.array([average(fall).value for fall in falls[source]])) if len(seeds) > 1 else None
+        shares[source] = _widened(share, noise.high - noise.value) if noise and np.isfinite(noise.value) else share
+    return shares
 
 
 @one_thread()
@@ -176,27 +188,27 @@ def error_budget(
     ErrorBudget
         Regret and KL by source; print it, or call ``to_frame``.
     """
-    fit, generator = as_approximation(approx, model), np.random.default_rng(rng)
-    if isinstance(fit, Draws):
-        raise InputError("An error budget needs a fit that can draw more, not draws; pass the fit itself.")
     if truth is not None and held_out is not None:
         raise InputError("Give truth or held_out, not both.")
-    model = find_model(fit, model, reference)
-    if (found := find_reference(reference, model, fit, ComputeBudget(), generator)) is None:
+    generator, budget = np.random.default_rng(rng), ComputeBudget()
+    inputs = prepare(approx, decision, reference, model, budget, generator, generator)
+    fit, decision = inputs.fit, inputs.decision
+    if isinstance(fit, Draws):
+        raise InputError("An error budget needs a fit that can draw more, not draws; pass the fit itself.")
+    if inputs.reference is None:
         raise InputError("An error budget needs the true posterior; pass model=... or a reference.")
-    decision, route = bind(decision, model), _route(fit, family, generator)
-    best, seeds = route.repeats[0], generator.integers(2**31, size=len(route.repeats)).tolist()
-    settled = settle(
-        draws_of(best, decision, np.random.default_rng(seeds[0])), decision, found, ComputeBudget(), generator
-    )
+    route = _route(fit, family, generator)
+    seeds = generator.integers(2**31, size=len(route.runs)).tolist()
+    best_draws = draws_of(route.best, decision, np.random.default_rng(seeds[0]))
+    settled = settle(best_draws, decision, inputs.reference, budget, generator, inputs.obstacle)
     if failures := settled.reference.diagnostics.failures:
         raise FitError(f"The reference cannot be trusted. {' '.join(failures)}")
 
     regrets, kl = _regrets(fit, route, settled, seeds), {}
     if fit.density is not None:
-        gap = _kl(best, settled.reference, generator)
-        shares = _shares(fit, route, best, lambda stage: -elbo_replicates(stage, seeds[0]))
-        kl = ({} if gap is None else {route.rest: gap}) | {source: mean_of(share) for source, share in shares.items()}
+        gap = _kl(route.best, settled.reference, generator)
+        kl = {} if gap is None else {route.rest: gap}
+        kl |= _shares(fit, route, lambda stage, seed: -elbo_replicates(stage, seed), mean_of, seeds)
     if not route.proven:
         note = f"The best of {_REPEATS + 1} runs of the method stands for the family's best."
         kl = {s: replace(e, kind="upper_bound" if s == route.rest else "lower_bound", note=note) for s, e in kl.items()}
@@ -209,7 +221,7 @@ def error_budget(
         if isinstance(fit.density, Gaussian):
             kl["draws"] = _kl_of_refit(fit.density, count)
     if truth is not None or held_out is not None:
-        regrets["statistical"] = _statistical(decision, settled, model, truth, held_out, generator)
+        regrets["statistical"] = _statistical(decision, settled, inputs.reference.model, truth, held_out, generator)
     return ErrorBudget(regrets, kl, settled.findings.total.tolerance.value)
 
 
@@ -221,19 +233,18 @@ def _scores(settled: Settled, draws: Draws) -> Array:
 
 
 def _regrets(fit: Approximation, route: _Route, settled: Settled, seeds: list[int]) -> dict[str, Estimate]:
-    """The regret of the route's end and of each step. With the same noise, two equal fits pick the same action."""
+    """The regret of the route's end and of each step."""
 
-    def cost(seed: int, stage: Approximation) -> Array:
+    def cost(stage: Approximation, seed: int) -> Array:
         return _scores(settled, draws_of(stage, settled.truth.decision, np.random.default_rng(seed)))
 
-    sample = settled.truth.sample
-    runs = [_shares(fit, route, last, partial(cost, seed)) for last, seed in zip(route.repeats, seeds, strict=True)]
-    noise = dict.fromkeys(runs[0], 0.0)
-    if len(runs) > 1:
-        factor = special.stdtrit(len(runs) - 1, 1 - ALPHA / 2)
-        noise = {source: factor * np.std([run[source] @ sample.weights for run in runs], ddof=1) for source in noise}
-    rest = _widened(settled.findings.total.regret, max(noise.values(), default=0.0), least=0.0)
-    return {route.rest: rest} | {s: _widened(sample.estimate(share), noise[s]) for s, share in runs[0].items()}
+    sample, rest = settled.truth.sample, settled.findings.total.regret
+    if len(seeds) > 1:
+        ends = [sample.weights @ cost(steps[-1][1], seed) for steps, seed in zip(route.runs, seeds, strict=True)]
+        # The regret is that of one run, so it has the error of one run and not of their mean.
+        noise = mean_of(np.array(ends))
+        rest = _widened(rest, (noise.high - noise.value) * np.sqrt(len(ends)), least=0.0)
+    return {route.rest: rest} | _shares(fit, route, cost, sample.estimate, seeds)
 
 
 def _widened(found: Estimate, noise: float, least: float = -np.inf) -> Estimate:
