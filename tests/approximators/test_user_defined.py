@@ -122,3 +122,12 @@ def test_mistakes_are_named():
         vb.fit(CORRELATED, lambda model, rng: None)
     with pytest.raises(vb.InputError, match="instance"):
         vb.fit(CORRELATED, vb.approximators.FullRank)
+
+
+def test_a_bare_fit_is_compared_and_budgeted():
+    fit, decision = Frozen("rate", stats.gamma(3)), vb.Decision("squared", "rate", name="mean")
+    comparison = vb.compare({"own": fit, "right": Frozen("rate", stats.gamma(5))}, decision, model=RATE, rng=0)
+    assert comparison.to_frame().verdict.tolist() == ["affected", "safe"]
+    assert comparison["right", "mean"].metrics["elbo"].value == pytest.approx(0, abs=1e-6)
+    budget = vb.error_budget(fit, decision, model=RATE, rng=0)
+    assert sum(part.value for part in budget.regret.values()) == pytest.approx(4, rel=0.05)

@@ -21,7 +21,7 @@ from vbdecide.evaluation.studies.behaviour import fit_checksum
 from vbdecide.interop.objects import as_approximation, as_model
 from vbdecide.models.base import BaseModel
 from vbdecide.models.counting import counting
-from vbdecide.references.reference import build_reference
+from vbdecide.references.reference import USUAL_SIZE, build_reference
 
 
 @dataclass(frozen=True)
@@ -138,7 +138,8 @@ def _model_and_reference(packed: Packed) -> tuple[BaseModel, Any]:
     posterior: Posterior = packed.open()
     model, source, rng = as_model(posterior.model), posterior.reference, stream(posterior.seed, "reference")
     if isinstance(source, str):
-        return model, build_reference(model, source, rng=rng)
+        # More than one verdict needs, so that few cells have to extend their own copy.
+        return model, build_reference(model, source, rng=rng, effective_size=USUAL_SIZE)
     return model, source(model, rng) if callable(source) else source
 
 
