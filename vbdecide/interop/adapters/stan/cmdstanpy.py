@@ -16,7 +16,7 @@ from vbdecide.core.errors import FitError, InputError
 from vbdecide.core.runtime import require
 from vbdecide.interop.adapters.base import is_a
 from vbdecide.interop.adapters.stan.bridgestan import from_bridgestan
-from vbdecide.interop.files.read import read
+from vbdecide.interop.draws import draws_from
 from vbdecide.models.base import BaseModel
 
 _CHAINS, _CHAINS_FROM_FIT = 4, 2
@@ -100,6 +100,15 @@ class CmdStanPosterior(BaseModel):
         if start is not None:
             for at, row in enumerate(rng.choice(start.n_draws, _CHAINS_FROM_FIT, p=start.weights)):
                 inits[at] = {name: start[name][row] for name in self.parameter_names or start if name in start}
+        try:
+            return self._run(inits, n_draws, rng, budget)
+        except (RuntimeError, ValueError) as error:
+            if start is None:
+                raise FitError(f"CmdStan's sampler failed ({_cause(error)}); check the model and its data.") from error
+        # Stan refuses a start that is off the support, as a simplex may be once a file has rounded it.
+        return self.sample_posterior(None, n_draws, rng, budget)
+
+    def _run(self, inits: list[dict[str, Any]], n_draws: int, rng: np.random.Generator, budget: ComputeBudget) -> Draws:
         with tempfile.TemporaryDirectory() as folder, require("cmdstanpy", "stan").disable_logging():
             try:
                 run = self._model.sample(
@@ -115,11 +124,7 @@ class CmdStanPosterior(BaseModel):
                 )
             except TimeoutError:
                 raise OutOfTime from None
-            except (RuntimeError, ValueError) as error:
-                raise FitError(
-                    f"CmdStan's sampler failed ({_cause(error)}); check that the fit is of this model."
-                ) from error
-            draws = read(run.runset.csv_files)
+            draws = draws_from(run)
         return draws.replace(source=replace(draws.source, name="CmdStan's sampler", set_aside=()))
 
     def _needs_density(self, *_: Any, **__: Any) -> NoReturn:
