@@ -72,6 +72,7 @@ def test_real_fits_raise_no_alarm_until_they_are_moved(shared):
         for method in "meanfield", "fullrank", "laplace", "pathfinder":
             fit = vb.read(shared / f"fits/{folder}/{method}.csv")
             assert check_same_posterior(fit, None, reference) is None
+            assert label_switching(vb.Decision("squared", lambda d: d[next(iter(d))]), fit, reference.draws) is None
     reference = vb.Reference.from_draws(vb.read(shared / "fits/kidiq/sample_1.csv"))
     fit = vb.read(shared / "fits/kidiq/laplace.csv")
     assert check_same_posterior(fit.replace(dict(fit) | {"beta": fit["beta"] + [5, 0]}), None, reference)
@@ -107,7 +108,7 @@ def mixture(switched, seed):
 )
 def test_switched_labels_matter_only_to_a_quantity_that_reads_them(switched, of, depends):
     found = label_switching(vb.Decision("squared", of), mixture(0, 0), mixture(switched, 1))
-    assert (found.variable, found.share) == ("means", pytest.approx(switched, abs=0.06)) if depends else found is None
+    assert (found is not None) == depends
 
 
 @pytest.mark.parametrize("size", [2, 12])
@@ -115,3 +116,21 @@ def test_a_symmetric_posterior_with_one_mode_has_no_labels_to_switch(size):
     fit, reference = vb.Draws(normal_sample([0] * size, 0.1)), vb.Draws(normal_sample([0] * size, seed=1))
     assert label_switching(vb.Decision("squared", "theta[0]"), fit, reference) is None
     assert label_switching(vb.Decision("squared", "means[0]"), mixture(0, 0), mixture(0, 1)) is None
+
+
+def test_the_model_shows_relabelled_modes_that_the_reference_missed():
+    rng = np.random.default_rng(0)
+    model = vb.models.bayesian_mixture(np.r_[rng.normal(0, 1, 60), rng.normal(8, 1, 40), rng.normal(20, 1, 50)], 3)
+    fit = vb.fit(model, "cavi", rng=0)
+    draws = fit.sample(500, rng=0), fit.sample(500, rng=1)
+    for of, depends in ("means[0,0]", True), ("sorted_means[0,0]", False), ("max(weights)", False):
+        assert (label_switching(vb.Decision("squared", of), *draws, model) is not None) == depends
+
+
+@pytest.mark.parametrize("size", [2, 3, 7, 15])
+def test_coefficients_that_overlap_are_not_switched_components(size):
+    rng = np.random.default_rng(size)
+    for _ in range(40):
+        means, sds = rng.normal(0, 2, size), np.exp(rng.normal(-0.5, 1, size))
+        fit, reference = (vb.Draws(means + scale * sds * rng.standard_t(4, (400, size))) for scale in (0.3, 1))
+        assert label_switching(vb.Decision("squared", "theta"), fit, reference) is None

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 
@@ -23,8 +24,8 @@ _STANDARD_ERRORS = 5
 _DISTANT_SDS = 2
 _NEARLY_NORMAL = 0.95
 _MOST_COMPONENTS, _MOST_ELEMENTS = 20, 400
-# Components this many sds apart are not confused by the spread within one mode.
-_SEPARATED_SDS = 4
+# Switching leaves a valley between components. A wide marginal that merely crosses another leaves none.
+_VALLEY, _LEAST_SWITCHED = 0.25, 0.02
 
 
 @dataclass(frozen=True)
@@ -42,16 +43,14 @@ class DistantPeaks(Failure):
 
 @dataclass(frozen=True)
 class LabelSwitching(Failure):
-    """In a ``share`` of its draws, the reference numbers the components of ``variable`` otherwise than the fit."""
+    """The posterior numbers the components of ``variable`` in other ways than the fit does."""
 
     variable: str
-    share: float
 
     def __str__(self) -> str:
         return (
-            f"The quantity depends on the labels of the components of {self.variable}, which are switched in "
-            f"{self.share:.0%} of the reference's draws; use a quantity that ignores them, such as "
-            f"max({self.variable}), or order the components in the model."
+            f"The quantity depends on the labels of the components of {self.variable}, which the posterior switches; "
+            f"use a quantity that ignores them, such as max({self.variable}), or order the components in the model."
         )
 
 
@@ -195,11 +194,13 @@ def _whitening(x: Array, weights: Array) -> tuple[Array, Array]:
     return centre, axes[:, kept] / np.sqrt(variances[kept]) / scale[:, None]
 
 
-def label_switching(decision: Decision, approx: Draws, reference: Draws) -> LabelSwitching | None:
-    """Whether the reference permutes components that the fit keeps apart, and the quantity changes with that.
+def label_switching(
+    decision: Decision, approx: Draws, reference: Draws, model: BaseModel | None = None
+) -> LabelSwitching | None:
+    """Whether the posterior permutes components that the fit keeps apart, and the quantity changes with that.
 
-    The two sets of draws are as :func:`vbdecide.evaluation.pairing.pair` gives them. A predictive distribution
-    does not depend on the labels.
+    The two sets of draws are as :func:`vbdecide.evaluation.pairing.pair` gives them. The ``model``, if known, shows
+    relabelled modes that the reference has not visited. A predictive distribution does not depend on the labels.
     """
     names = [
         name
@@ -208,34 +209,63 @@ def label_switching(decision: Decision, approx: Draws, reference: Draws) -> Labe
     ]
     if decision.predictive is not None or not names:
         return None
-    fit, truth = approx.thinned(_ROWS, names), reference.thinned(_ROWS)
-    for name, order, share in _switches(fit, truth):
-        relabelled = {key: _nearest_relabelling(truth[key], order, fit[key].mean(axis=0)) for key in names}
-        before, after = decision.quantity(truth), decision.quantity(truth.replace(truth.variables | relabelled))
-        if np.abs(after - before).max() > 1e-6 * np.abs(before).max():
-            return LabelSwitching(name, share)
+    fit, visited = approx.thinned(_ROWS, names), reference.thinned(_ROWS)
+    for truth in chain([visited], _relabelled_modes(model, visited) if model is not None else ()):
+        for name, order in _switches(fit, truth):
+            undone = {key: _nearest_relabelling(truth[key], order, fit[key].mean(axis=0)) for key in names}
+            before, after = decision.quantity(truth), decision.quantity(truth.replace(truth.variables | undone))
+            if np.abs(after - before).max() > 1e-6 * np.abs(before).max():
+                return LabelSwitching(name)
     return None
 
 
-def _switches(fit: Draws, truth: Draws) -> Iterator[tuple[str, Array, float]]:
-    """Each variable whose components are switched, the order that undoes it in each draw, and the share switched."""
+def _relabelled_modes(model: BaseModel, draws: Draws) -> Iterator[Draws]:
+    """The draws with their components rotated, for each number of components that leaves the density as it was."""
+    if not set(model.parameter_names) <= set(draws):
+        return
+    parameters = draws.replace({name: draws[name] for name in model.parameter_names})
+    sizes = {size for values in parameters.values() for size in values.shape[1:] if 1 < size <= _MOST_COMPONENTS}
+    for size in sorted(sizes):
+        axes = {
+            name: 1 + values.shape[1:].index(size) for name, values in parameters.items() if size in values.shape[1:]
+        }
+        rotated = parameters.replace(
+            dict(parameters) | {name: np.roll(draws[name], 1, at) for name, at in axes.items()}
+        )
+        before, after = (_points(model, side.thinned(2)) for side in (parameters, rotated))
+        if before is None or after is None or not np.allclose(model.logp(before), model.logp(after), rtol=1e-9):
+            continue
+        if (z := _points(model, rotated)) is not None:
+            values = model.to_draws(z)
+            yield draws.replace({name: values.get(name, own) for name, own in draws.items()})
+
+
+def _switches(fit: Draws, truth: Draws) -> Iterator[tuple[str, Array]]:
+    """Each variable whose components are switched, with the order that undoes it in each draw."""
     for name in fit:
         for axis in [axis for axis in range(1, fit[name].ndim) if 1 < fit[name].shape[axis] <= _MOST_COMPONENTS]:
             size = fit[name].shape[axis]
             ours, theirs = (np.moveaxis(side[name], axis, -1).reshape(side.n_draws, -1, size) for side in (fit, truth))
             for row in range(ours.shape[1]):
-                means, values = fit.weights @ ours[:, row], theirs[:, row]
-                order = np.argsort(values, axis=1)[:, np.argsort(np.argsort(means))]
-                undone = np.take_along_axis(values, order, axis=1)
-                centre = truth.weights @ undone
-                sd = np.sqrt(truth.weights @ (undone - centre) ** 2)
-                # Pairs that the fit holds far apart, and where the reference, once sorted, has them too.
-                matched = np.abs(centre - means) < _SEPARATED_SDS / 2 * sd
-                apart = (means[:, None] - means > _SEPARATED_SDS * np.maximum.outer(sd, sd)) & matched.all()
-                first, second = np.nonzero(apart)
-                if (share := float(truth.weights @ (values[:, first] < values[:, second]).any(axis=1))) > 0.02:
-                    yield name, order, share
+                means = fit.weights @ ours[:, row]
+                if _are_switched(means, theirs[:, row], truth.weights):
+                    yield name, np.argsort(theirs[:, row], axis=1)[:, np.argsort(np.argsort(means))]
                     break
+
+
+def _are_switched(means: Array, values: Array, weights: Array) -> bool:
+    """Whether sorted ``values`` lie at the fit's ``means``, with a valley that the unsorted ones are found across."""
+    in_order = np.sort(values, axis=1)
+    centre, gaps = weights @ in_order, np.diff(in_order, axis=1)
+    widths = weights @ gaps
+    at_fit = np.abs(centre - np.sort(means)) < _VALLEY * widths.max()
+    valleys = (weights @ (gaps < _VALLEY * widths) < _LEAST_SWITCHED / 4) & (np.diff(np.sort(means)) > widths / 2)
+    as_fit = values[:, np.argsort(means)]
+    crossed = [
+        weights @ (as_fit[:, : at + 1].max(axis=1) > as_fit[:, at + 1 :].min(axis=1))
+        for at in np.flatnonzero(valleys & (widths > 0))
+    ]
+    return bool(at_fit.all()) and max(crossed, default=0) > _LEAST_SWITCHED
 
 
 def _nearest_relabelling(values: Array, order: Array, target: Array) -> Array:
