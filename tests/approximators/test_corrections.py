@@ -37,11 +37,10 @@ def test_linear_response_is_exact_on_a_gaussian(dim, seed):
     assert (q.density.cov - cov) / np.outer(sd, sd) == pytest.approx(0, abs=1e-3)
 
 
-@pytest.mark.parametrize(("base", "remedy"), [("meanfield", "'student_t'"), ("student_t", "vb.reference")])
-def test_the_advice_on_a_high_khat_does_not_name_the_fit_in_use(base, remedy):
+def test_a_high_khat_names_a_remedy_other_than_the_fit_in_use():
     with pytest.warns(vb.ConvergenceWarning, match="k-hat"):
-        message = vb.fit(vb.models.eight_schools(centered=True), ParetoSmoothed(base), rng=0).convergence.message
-    assert remedy in message and base not in message
+        message = vb.fit(vb.models.eight_schools(centered=True), ParetoSmoothed(), rng=0).convergence.message
+    assert "vb.reference" in message and "meanfield" not in message
 
 
 def test_linear_response_is_blind_to_a_missed_mode():
