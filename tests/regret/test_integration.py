@@ -141,3 +141,18 @@ def test_a_loss_of_ones_own_on_counts_is_summed_to_the_closed_form(actions):
 def test_a_sum_over_counts_does_not_hide_a_mean_that_is_infinite():
     decision = vb.Decision(L.Linex(-1), predictive=lambda d, rng: rng.negative_binomial(1, 1 / (1 + np.exp(d["x"]))))
     assert findings(decision, normal(1, 1, 0.1), normal(2, 1, 0.1)).total.regret.high == np.inf
+
+
+def test_noise_from_another_generator_is_not_taken_for_the_parameters():
+    def simulate(draws, rng):
+        return rng.normal(draws["x"] + np.random.default_rng(0).normal(size=len(draws["x"])))
+
+    assert side(vb.Decision(L.Squared(), predictive=simulate), normal(0, n=100)).outcomes is None
+
+
+def test_a_linear_loss_sees_the_mean_outcome():
+    fit, reference = normal(1, [0.0, 0.3, -1], 0.2), normal(2, [0.3, 0.0, -1], 0.2)
+    rates = vb.Decision(L.ChooseBest(), "expit(x)")
+    events = vb.Decision(L.ChooseBest(), predictive=lambda d, rng: rng.binomial(1, 1 / (1 + np.exp(-d["x"]))))
+    expected, found = (findings(decision, fit, reference).total for decision in (rates, events))
+    assert (found.regret.value, found.evpi.value) == pytest.approx((expected.regret.value, expected.evpi.value))

@@ -45,7 +45,8 @@ class Simulation:
         if decision.predictive is None:
             return None
         rows = representative_rows(np.arange(draws.n_draws), draws.weights, _PILOT)
-        if (known := integrable_outcomes(decision, View(draws, rows=rows))) is not None:
+        known = integrable_outcomes(decision, View(draws, rows=rows))
+        if known is not None and _agree(known, integrable_outcomes(decision, View(draws, rows=rows[::-1]))):
             repeats = int(outcomes / np.sqrt(known.mean[0].size)) // draws.n_draws
             return cls(draws.n_draws, max(_FEWEST_REPEATS, repeats), seed, exact=True)
         pilot = decision.simulate(View(draws, rows=rows), _PILOT, seed, shared=True)
@@ -185,6 +186,14 @@ class DecisionDraws:
         values = rng.draw(self.outcomes.column(unit).map(lambda parameter: np.repeat(parameter, repeats)))
         size = min(sample.effective_size, max(self.parameter_draws, repeats * kish_size(sample.weights)))
         return Sample(values, np.repeat(sample.weights / repeats, repeats), np.repeat(sample.blocks, repeats), size)
+
+
+def _agree(outcomes: Outcomes, in_reverse: Outcomes | None) -> bool:
+    """Whether the draws alone fix the distribution. Noise from a simulator's own generator would pass for theirs."""
+    return in_reverse is not None and all(
+        np.allclose(one, other[::-1], rtol=1e-9, atol=1e-4 * np.ptp(one, axis=0))
+        for one, other in ((outcomes.mean, in_reverse.mean), (outcomes.variance, in_reverse.variance))
+    )
 
 
 def _parameter_sample(view: View) -> Sample:

@@ -50,6 +50,13 @@ class Threshold(Loss):
         below, above = self(self.states(outcomes.mean), action)
         return above + (below - above) * outcomes.cdf(self.cutoff)
 
+    def best_action(self, quantity: Array, weights: Array) -> int:
+        above = quantity > self.cutoff
+        return int(weights @ above * self.false_negative > weights @ ~above * self.false_positive)
+
+    def least(self, quantity: Array) -> Array:
+        return np.zeros(len(quantity))
+
     def plausible_actions(self, quantity: Array, error: float) -> Array:
         above = np.count_nonzero(quantity > self.cutoff, axis=0)
         act = above * self.false_negative > (len(quantity) - above) * self.false_positive

@@ -57,7 +57,7 @@ class View(Mapping[str, Array]):
         """Elements by flat position, shape (rows, *positions.shape)."""
         if name in self.simulated:
             self.read_simulated = True
-            return self.simulated[name].reshape(self.n_draws, -1)[:, positions]
+            return np.take(self.simulated[name].reshape(self.n_draws, -1), positions, axis=1)
         self.used[name] = np.union1d(self.used.get(name, positions.ravel()), positions)
         if self.stand_in is None:
             matrix = self.draws[name].reshape(self.draws.n_draws, -1)
@@ -66,7 +66,7 @@ class View(Mapping[str, Array]):
             before = list(columns)[: list(columns).index(name)]
             positions = sum(len(columns[other]) for other in before) + np.searchsorted(columns[name], positions)
         if self.rows is None:
-            return matrix[:, positions]
+            return np.take(matrix, positions, axis=1)
         return matrix[self.rows.reshape(-1, *[1] * positions.ndim), positions]
 
     def __getitem__(self, name: str) -> Array:
@@ -85,7 +85,7 @@ class View(Mapping[str, Array]):
 
 def column_values(draws: Draws, columns: Columns) -> Array:
     """The matrix of the given elements, in the order that a ``stand_in`` needs."""
-    return np.hstack([draws[name].reshape(draws.n_draws, -1)[:, positions] for name, positions in columns.items()])
+    return np.hstack([draws[name].reshape(draws.n_draws, -1).take(at, axis=1) for name, at in columns.items()])
 
 
 def column_names(draws: Draws, columns: Columns) -> list[str]:
