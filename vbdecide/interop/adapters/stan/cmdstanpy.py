@@ -78,12 +78,12 @@ class CmdStanPosterior(BaseModel):
         self._model, self._data = model, data
         self.parameter_names = tuple(model.src_info().get("parameters", ()))
         try:
-            with require("cmdstanpy", "stan").disable_logging():
-                # CmdStan's test of the gradient has a row for each coordinate, and checks the data.
-                self.dim = len(model.diagnose(data=data, require_gradients_ok=False))
+            # CmdStan's test of the gradient has a row for each coordinate. It logs what is wrong with the data.
+            self.dim = len(model.diagnose(data=data, require_gradients_ok=False))
         except (OSError, RuntimeError, ValueError) as error:
             raise InputError(
-                f"CmdStan cannot run {model.name} ({_cause(error)}); pass it with its data, as model=(model, data)."
+                f"CmdStan cannot run {model.name} on these data, for the reason that CmdStanPy has logged; "
+                "pass the model with all its data, as model=(model, data)."
             ) from error
 
     def __repr__(self) -> str:
