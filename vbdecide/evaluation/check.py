@@ -118,8 +118,8 @@ class Check(Stored):
         """What the verdicts mean, what they were judged against, and what was left out."""
         meaning = (
             "Safe means that relying on the fit costs under 5% of the value of perfect information: for an estimate, "
-            "an error under 0.22 sd. A function of several parameters can be wrong where each is safe; "
-            "vb.evaluate judges your own decision."
+            "an error under 0.22 sd. A safe sign is as good as the reference's, and may still be uncertain. A "
+            "function of several parameters can be wrong where each is safe; vb.evaluate judges your own decision."
         )
         return [meaning, *wording.reference_line(self.reference), *self.notes]
 

@@ -67,6 +67,9 @@ def symptom_of(
         return "shape", False
     least = problem.risk_of(finding.best)
     count = int(np.clip(_MOST_NUMBERS // problem.quantity[0].size, _FEWEST_ROWS, _ROWS))
+    if problem.actions.continuous and (elements := np.size(finding.best)) > 2:
+        # A search takes a slope for each element of the action, on every row.
+        count = min(count, max(_FEWEST_ROWS // 2, 2 * _ROWS // elements))
     values = [_spanning(side.quantity_sample(at), count) for side in (reference, approx)]
 
     def regret_of(hybrid: Array, weights: Array) -> float:
