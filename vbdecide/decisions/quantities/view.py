@@ -95,3 +95,13 @@ def column_names(draws: Draws, columns: Columns) -> list[str]:
         for name, positions in columns.items()
         for position in positions
     ]
+
+
+def columns_at(columns: Columns, kept: Array) -> Columns:
+    """The columns at these sorted positions of their matrix."""
+    starts = np.cumsum([0, *map(len, columns.values())])
+    chosen = {
+        name: positions[kept[(start <= kept) & (kept < start + len(positions))] - start]
+        for (name, positions), start in zip(columns.items(), starts, strict=False)
+    }
+    return {name: positions for name, positions in chosen.items() if len(positions)}
