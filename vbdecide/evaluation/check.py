@@ -19,7 +19,7 @@ from vbdecide.core.types import Array, Seed
 from vbdecide.decisions.decision import Decision
 from vbdecide.decisions.losses import IntervalScore, Loss, Squared, Threshold
 from vbdecide.decisions.quantities.expression import Expression
-from vbdecide.decisions.quantities.view import Columns, View, column_names, column_values
+from vbdecide.decisions.quantities.view import Columns, View, column_names, column_values, columns_at
 from vbdecide.evaluation.inputs import prepare
 from vbdecide.evaluation.pairing import pair
 from vbdecide.evaluation.report import wording
@@ -31,7 +31,6 @@ from vbdecide.evaluation.report.summaries import Fit, chain_notes, fit_notes, su
 from vbdecide.evaluation.sequential import Settled, settle
 from vbdecide.evaluation.verdict import Verdict
 from vbdecide.references.sampling import Goal
-from vbdecide.regret.attribution.cause import columns_at
 
 if TYPE_CHECKING:
     import pandas as pd

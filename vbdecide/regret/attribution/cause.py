@@ -12,7 +12,7 @@ import numpy as np
 from vbdecide.core.sample import Sample
 from vbdecide.core.types import Array
 from vbdecide.core.weighted import representative_rows
-from vbdecide.decisions.quantities.view import Columns, View, column_names, column_values
+from vbdecide.decisions.quantities.view import Columns, View, column_names, column_values, columns_at
 from vbdecide.regret.attribution.hybrids import Hybrids, share_out
 from vbdecide.regret.attribution.shares import takes_any_number
 from vbdecide.regret.decision_draws import DecisionDraws
@@ -186,16 +186,6 @@ def _response(reference: DecisionDraws, at: int, finding: Finding, count: int) -
         quantity = quantity[:, at] if reference.decision.has_units(quantity.shape[1:]) else quantity
         lost = problem.losses(finding.action, quantity) - problem.losses(finding.best, quantity)
     return rows, np.nan_to_num(lost.reshape(len(rows), -1).mean(axis=1), posinf=0, neginf=0)
-
-
-def columns_at(columns: Columns, kept: Array) -> Columns:
-    """The columns at these sorted positions of their matrix."""
-    starts = np.cumsum([0, *map(len, columns.values())])
-    chosen = {
-        name: positions[kept[(start <= kept) & (kept < start + len(positions))] - start]
-        for (name, positions), start in zip(columns.items(), starts, strict=False)
-    }
-    return {name: positions for name, positions in chosen.items() if len(positions)}
 
 
 def missed_mass(fit: Sample, true: Sample) -> float:
