@@ -135,6 +135,22 @@ def test_two_searches_that_end_at_one_wall_show_no_regret(wall, actions, of):
     assert report.verdict != "affected" and report.regret.value < 1e-9
 
 
+@pytest.mark.parametrize("centre", [0, 5e5])
+def test_a_rare_shortfall_in_a_wide_box_is_found(centre):
+    fit, truth = ({"x": np.random.default_rng(0).normal(centre, sd, (4000, 2))} for sd in (0.5, 1))
+    decision = vb.Decision(lambda x, a: (a + 800 * np.maximum(x - a, 0)).sum(axis=1), "x", actions=Box([-9, -9], 1e6))
+    fitted, solved = (decision.problem(vb.Draws(side)) for side in (fit, truth))
+    best = np.quantile(truth["x"], 1 - 1 / 800, axis=0, method="inverted_cdf")
+    assert solved.risk_of(solved.solve()) == pytest.approx(solved.risk_of(best), abs=0.01)
+    assert solved.improved(action := fitted.solve(), best) is not action
+
+
+def test_s_shaped_responses_fund_the_best_channels():
+    ceilings = np.array([1.3, 1, 1, 1, 1, 1.1, 1.15, 1.2, 1.25, 0.9])
+    solved = problem(lambda x, a: -x @ (a**4 / (1 + a**4)), rates(0, ceilings, 0.1), Budget(5.4))
+    assert np.flatnonzero(solved.solve() > 0.01).tolist() == [0, 6, 7, 8]
+
+
 def test_a_search_that_cannot_end_gives_no_verdict():
     row = np.linspace(0, 1, 20)
     walled = problem(

@@ -21,7 +21,7 @@ Constraints: TypeAlias = "LinearConstraint | Iterable[LinearConstraint]"
 
 #: Each step of SLSQP takes a time that grows with the cube of the number of elements.
 MOST_ELEMENTS = 2000
-#: In lengths of the decision's scale. Near a smooth optimum such a move costs a millionth of EVPI.
+#: How near a search comes to an optimum at a wall, in lengths of the decision's scale.
 _RESOLUTION = 1e-3
 
 
@@ -101,8 +101,10 @@ class Box(ActionSet):
         rivals = [*optima, *(region.snapped(region.nearest(point, lengths), lengths) for point in points)]
         return list({rival.tobytes(): rival for rival in rivals}.values())
 
-    def resolution(self, problem: Objective, action: Any) -> Array:
-        return _RESOLUTION * Scale.at(problem, self._searched(problem), action).lengths
+    def resolution(self, problem: Objective, action: Any) -> Array | None:
+        """Only at a wall does a small error in the action cost more than its square."""
+        scale = Scale.at(problem, self._searched(problem), action)
+        return _RESOLUTION * np.minimum(scale.lengths, np.abs(action).max()) if scale.walled else None
 
     def least_losses(self, problem: Objective, best: Any) -> Array | None:
         if problem.estimates and not problem.constraints and self.region.is_box:

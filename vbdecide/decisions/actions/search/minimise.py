@@ -10,7 +10,7 @@ from vbdecide.core.types import Array
 from vbdecide.decisions.actions.base import Objective, least_among, require_allowed
 from vbdecide.decisions.actions.search.descent import COARSE_STEP, FINE_STEP, Descent
 from vbdecide.decisions.actions.search.polytope import Polytope
-from vbdecide.decisions.actions.search.scale import Scale
+from vbdecide.decisions.actions.search.scale import Scale, few_draws
 
 #: How close to the least risk a search comes, as a share of EVPI: for the action itself, and for a rival or one draw.
 _PRECISE, _LOOSE = 1e-6, 3e-4
@@ -47,7 +47,7 @@ class Search:
         """
         ends, point, cost = [descent], descent.point, descent.cost
         for _ in range(10 * self.region.dimension):
-            few, jumps = self.problem.thinned(point), self.region.jumps(point, self.rng, most_jumps)
+            few, jumps = few_draws(self.problem, point), self.region.jumps(point, self.rng, most_jumps)
             self.evaluations += len(jumps)
             jumps = sorted(jumps, key=few.risk_of)
             promising = itertools.islice((jump for jump in jumps if _concave_between(few, point, jump)), _MOST_JUMPS)
@@ -201,7 +201,7 @@ def _starts(problem: Objective, region: Polytope, start: Array | None) -> list[A
 
     scattered = sorted([*given, *scattered], key=rank)
     require_allowed([problem.risk_of(scattered[0])])
-    search = Search(problem.thinned(scattered[0]), region, _LOOSE)
+    search = Search(few_draws(problem, scattered[0]), region, _LOOSE)
     ends: list[Array] = []
     repeats = 0
     for point in scattered[:_MOST_STARTS]:

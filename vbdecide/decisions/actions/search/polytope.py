@@ -97,13 +97,13 @@ class Polytope:
         if self.meets_constraints(found):
             return found
         lengths = np.where(self.span > 0, self.span if lengths is None else lengths, self.span.max())
-        if self.total is not None and self.meets_constraints(found := self._with_total(point, lengths)):
+        if self.total is not None and self.meets_constraints(found := self._with_total(point, lengths, self.total)):
             return found
         # The first answer is exact only to a share of the distance moved, which may dwarf the answer itself.
         found = self._least_distance(point, lengths)
         return found if self.meets_constraints(found) else self._least_distance(found, lengths)
 
-    def _with_total(self, point: Array, lengths: Array) -> Array:
+    def _with_total(self, point: Array, lengths: Array, total: float) -> Array:
         """The sum is piecewise linear in its Lagrange multiplier, so find the piece and interpolate."""
         rates = (lengths / lengths.max()) ** 2
 
@@ -111,10 +111,10 @@ class Polytope:
             return np.asarray(np.minimum(np.maximum(point + multiplier * rates, self.low), self.high))
 
         knots = np.sort(np.concatenate([self.low - point, self.high - point]) / np.tile(rates, 2))
-        at = bisect.bisect_left(knots, self.total, 1, len(knots) - 1, key=lambda knot: shifted(knot).sum())
+        at = bisect.bisect_left(knots, total, 1, len(knots) - 1, key=lambda knot: shifted(knot).sum())
         below, above = shifted(knots[at - 1]), shifted(knots[at])
         gap = above.sum() - below.sum()
-        return np.clip(below + (above - below) * (self.total - below.sum()) / (gap or 1.0), self.low, self.high)
+        return np.clip(below + (above - below) * (total - below.sum()) / (gap or 1.0), self.low, self.high)
 
     def _least_distance(self, point: Array, lengths: Array) -> Array:
         """Least distance programming by non-negative least squares (Lawson and Hanson 1974, chapter 23)."""

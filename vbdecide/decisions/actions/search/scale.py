@@ -12,9 +12,12 @@ from typing import Self
 import numpy as np
 
 from vbdecide.core.types import Array
+from vbdecide.core.weighted import representative_rows
 from vbdecide.decisions.actions.base import Objective
 from vbdecide.decisions.actions.search.polytope import Polytope
 
+#: Enough draws to find the scale of a decision and the neighbourhood of its optimum.
+_FEW_DRAWS = 256
 _GROWTH = 8.0
 _FIRST_STEPS = (1e-3, 1e-7, 1e-11, 1e-15)
 #: Curvature below this share of the loss may be rounding error.
@@ -25,14 +28,20 @@ _ROUNDING = 1e-11
 class _Probe:
     """One direction's natural ``step``, the ``curvature`` of the risk along it, and the ``worth`` of knowing a draw.
 
-    The step may have been ended by a chance constraint, or by a wall in the loss that is the same for all draws.
+    The step was ended by a bound, by the risk's being ``curved``, by a chance constraint, or by a wall
+    in the loss that is the same for all draws.
     """
 
     step: float
     curvature: float
     worth: float
+    curved: bool
     constrained: bool
     walled: bool
+
+    @property
+    def natural(self) -> bool:
+        return self.constrained or (self.curved and not self.walled)
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,26 +56,31 @@ class Scale:
         The unit of risk: roughly the value of perfect information for one direction.
     noise
         The Monte Carlo error, in that unit, that chance constraints give the least risk.
+    walled
+        Whether some direction ends at a wall, a jump or a kink that is the same for all draws.
     """
 
     lengths: Array
     risk: float
-    noise: float = 0.0
+    noise: float
+    walled: bool
 
     @classmethod
     def at(cls, problem: Objective, region: Polytope, point: Array) -> Self:
         """Measure the scale around ``point``, on a few of the draws."""
         binding = [p >= c.limit / 10 for p, c in zip(problem.violations(point), problem.constraints, strict=True)]
-        line = _Line(problem.thinned(point), point, binding)
+        line = _Line(few_draws(problem, point), point, binding)
         directions = region.directions(point)
-        found = {}
+        found, walled = {}, False
         for at, (element, vector) in enumerate(zip(directions.elements, directions.vectors, strict=True)):
             probes = [line.probe(vector, directions.ahead[at])]
-            # The distance to a wall says nothing about the decision.
-            if not probes[0] or probes[0].walled:
+            if not (probes[0] and probes[0].natural):
                 probes.append(line.probe(-vector, directions.behind[at]))
+            rooms = directions.ahead[at], directions.behind[at]
+            walled |= any(probe.walled if probe else room > 0 for probe, room in zip(probes, rooms, strict=False))
             if any(probes):
-                found[element] = max(filter(None, probes), key=lambda probe: probe.step)
+                # The distance to a wall or a bound says little about the decision.
+                found[element] = max(filter(None, probes), key=lambda probe: (probe.natural, probe.step))
         worths = [probe.worth for probe in found.values() if probe.worth > 0]
         # The median keeps one vague element from making the search careless about the others.
         risk = float(np.median(worths)) if worths else 0.01 * (line.size or 1.0) / region.dimension
@@ -81,7 +95,19 @@ class Scale:
             lengths = np.minimum(lengths, natural.max())
             lengths[elements] = np.minimum(natural, region.span[elements])
         constrained = len(problem.weights) > 1 and any(binding)
-        return cls(lengths, risk, region.dimension * float(np.linalg.norm(problem.weights)) if constrained else 0.0)
+        noise = region.dimension * float(np.linalg.norm(problem.weights)) if constrained else 0.0
+        return cls(lengths, risk, noise, walled)
+
+
+def few_draws(problem: Objective, action: Array) -> Objective:
+    """The decision on a few weighted draws. Those with an unusual loss are favoured, so rare events are kept."""
+    if len(problem.weights) <= _FEW_DRAWS:
+        return problem
+    losses = problem.losses(action)
+    distances = np.abs(losses - problem.weights @ losses)
+    favour = 1 + distances / (float(problem.weights @ distances) or 1.0)
+    rows = representative_rows(np.argsort(losses), problem.weights * favour / (problem.weights @ favour), _FEW_DRAWS)
+    return problem.on(problem.quantity[rows], 1 / favour[rows] / np.sum(1 / favour[rows]))
 
 
 class _Line:
@@ -89,7 +115,7 @@ class _Line:
 
     def __init__(self, problem: Objective, point: Array, binding: list[bool]) -> None:
         self.problem, self.point, self.losses = problem, point, problem.losses(point)
-        self.level, self.size = problem.risk(self.losses, problem.weights), float(np.abs(self.losses).mean())
+        self.level, self.size = problem.risk(self.losses, problem.weights), float(problem.weights @ np.abs(self.losses))
         constraints = [c for c, binds in zip(problem.constraints, binding, strict=True) if binds]
         self.margins = [(c, c.margins(problem.quantity, point) * 1.0) for c in constraints]
 
@@ -98,12 +124,12 @@ class _Line:
         losses = self.problem.losses(self.point + move)
         if not np.isfinite(losses.sum()):
             return np.inf, np.inf if np.isfinite(losses).any() else 0.0
-        return self.problem.risk(losses, self.problem.weights) - self.level, _spread(losses - self.losses)
+        return self.problem.risk(losses, self.problem.weights) - self.level, self._spread(losses - self.losses)
 
     def _shifts_constraint(self, move: Array) -> bool:
         """Whether a move changes a margin by more than it varies between draws."""
         return any(
-            np.abs(c.margins(self.problem.quantity, self.point + move) - margins).mean() > _spread(margins) > 0
+            np.abs(c.margins(self.problem.quantity, self.point + move) - margins).mean() > self._spread(margins) > 0
             for c, margins in self.margins
         )
 
@@ -132,12 +158,11 @@ class _Line:
                 worth = spread**2 / max(bend, spread) if spread > floor else 0.0
                 if constrained:
                     worth = max(worth, ratio * abs(last_change) / len(self.point))
-                return _Probe(step, bend / step**2, worth, constrained, walled)
+                return _Probe(step, bend / step**2, worth, curved, constrained, walled)
             last, last_change, last_spread = step, change, spread
             step = room if 2 * _GROWTH * step > room else _GROWTH * step
         return None
 
-
-def _spread(values: Array) -> float:
-    """The mean absolute deviation, which heavy tails disturb less than they do a standard deviation."""
-    return float(np.abs(values - values.sum() / len(values)).sum()) / len(values)
+    def _spread(self, values: Array) -> float:
+        """The mean absolute deviation, which heavy tails disturb less than they do a standard deviation."""
+        return float(self.problem.weights @ np.abs(values - self.problem.weights @ values))
