@@ -15,9 +15,10 @@ from vbdecide.core.types import Array
 from vbdecide.core.weighted import representative_rows
 from vbdecide.decisions.actions.base import Objective
 from vbdecide.decisions.actions.search.polytope import Polytope
+from vbdecide.decisions.risks import Mean
 
-#: Enough draws to find the scale of a decision and the neighbourhood of its optimum.
-_FEW_DRAWS = 256
+#: Enough draws to find the scale of a decision and the neighbourhood of its optimum: for the mean, and for a tail.
+_FEW_DRAWS, _FEW_DRAWS_FOR_TAIL = 128, 256
 _GROWTH = 8.0
 _FIRST_STEPS = (1e-3, 1e-7, 1e-11, 1e-15)
 #: Curvature below this share of the loss may be rounding error.
@@ -101,12 +102,13 @@ class Scale:
 
 def few_draws(problem: Objective, action: Array) -> Objective:
     """The decision on a few weighted draws. Those with an unusual loss are favoured, so rare events are kept."""
-    if len(problem.weights) <= _FEW_DRAWS:
+    count = _FEW_DRAWS if isinstance(problem.risk, Mean) and not problem.constraints else _FEW_DRAWS_FOR_TAIL
+    if len(problem.weights) <= count:
         return problem
     losses = problem.losses(action)
     distances = np.abs(losses - problem.weights @ losses)
     favour = 1 + distances / (float(problem.weights @ distances) or 1.0)
-    rows = representative_rows(np.argsort(losses), problem.weights * favour / (problem.weights @ favour), _FEW_DRAWS)
+    rows = representative_rows(np.argsort(losses), problem.weights * favour / (problem.weights @ favour), count)
     return problem.on(problem.quantity[rows], 1 / favour[rows] / np.sum(1 / favour[rows]))
 
 
