@@ -16,7 +16,8 @@ from vbdecide.decisions.actions.search.scale import Scale, few_draws
 _PRECISE, _LOOSE = 1e-6, 3e-4
 #: Two searches of a rough risk agree if they differ by this share of EVPI, a twenty-fifth of the default tolerance.
 _AGREEMENT = 2e-3
-_MOST_STARTS, _MOST_OPTIMA, _MOST_RESTARTS, _MOST_JUMPS = 12, 3, 4, 30
+#: Limits on the work of each stage.
+_MOST_STARTS, _MOST_OPTIMA, _MOST_RESTARTS, _MOST_JUMPS, _MOST_RESCALINGS = 12, 3, 4, 30, 20
 #: Differential evolution needs a number of evaluations that grows with the square of the dimension.
 _MOST_EVOLVED = 12
 #: For EVPI: the actions tried on all draws at once, and the evaluations after which no further draw is solved.
@@ -32,7 +33,7 @@ class Search:
 
     def descend(self, start: Array) -> Descent:
         """Run SLSQP, and again with a new scale for as long as it moves far beyond the one that it had."""
-        for _ in range(20):
+        for _ in range(_MOST_RESCALINGS):
             self.scale = self._given or Scale.at(self.problem, self.region, start)
             before, descent = self.problem.cost(start), self._slsqp(start, FINE_STEP)
             if not descent.cost < before - 30 * self.region.dimension * self.scale.risk:
@@ -88,7 +89,12 @@ class Search:
 
     def _settle_rough(self, point: Array) -> tuple[Array, bool]:
         """No derivative shows that a search has ended at a kink or a wall. A second search that agrees does."""
-        cost, point = self._search_rough(point)
+        for _ in range(_MOST_RESCALINGS):
+            cost, point = self._search_rough(point)
+            # Far from the optimum the scale looks coarser than it is, and on it any two searches would agree.
+            if self._given or (scale := Scale.at(self.problem, self.region, point)).risk > self.scale.risk / 4:
+                break
+            self.scale = scale
         if np.isinf(cost):
             return point, False
         small = self.region.dimension <= _MOST_EVOLVED

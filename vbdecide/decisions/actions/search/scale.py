@@ -153,11 +153,13 @@ class _Line:
             curved, constrained = bend > 2 * spread + floor, self._shifts_constraint(step * vector)
             if (curved or constrained) and step == first:
                 break
-            if curved:
+            if walled or np.isinf(bend):
                 # A smooth risk cannot have bent more since the last step. The rest is a wall or a kink.
                 bend = min(bend, ratio**2 * (2 * last_spread + floor))
             if curved or constrained or step == room:
                 worth = spread**2 / max(bend, spread) if spread > floor else 0.0
+                # A spread that grew faster than the step comes from far beyond any action worth taking.
+                worth = min(worth, max(abs(last_change), ratio * last_spread))
                 if constrained:
                     worth = max(worth, ratio * abs(last_change) / len(self.point))
                 return _Probe(step, bend / step**2, worth, curved, constrained, walled)
