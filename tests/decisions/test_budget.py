@@ -217,6 +217,15 @@ def test_bad_limits_are_refused(make, message):
         make()
 
 
+def test_a_loss_may_change_many_draws_in_place():
+    def loss(x, a):
+        x *= a
+        return -x.sum(axis=1)
+
+    solved = problem(loss, np.ones((40_000, 2)), Simplex(2))
+    assert [solved.risk_of(np.array([0.5, 0.5])) for _ in range(2)] == pytest.approx([-1, -1])
+
+
 def test_a_budget_can_be_written_as_text():
     fields = {"loss": "portfolio", "actions": "budget:total=100,lows=[5,0,0,0],highs=60,A=[[0,0,1,1]],ub=[70]"}
     assert parse_decision(fields).problem(vb.Draws({"x": rates(1)})).solve() == pytest.approx([5, 25, 10, 60])

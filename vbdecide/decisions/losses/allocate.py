@@ -13,7 +13,15 @@ from vbdecide.decisions.losses.base import Loss
 
 @dataclass(frozen=True)
 class TopK(Loss):
-    """Pick `k` items; the loss is minus their total, or their total if not `maximize`."""
+    """Pick `k` items; the loss is minus their total, or their total if not `maximize`.
+
+    Parameters
+    ----------
+    k
+        How many of the quantity's elements to pick.
+    maximize
+        Whether large values are good.
+    """
 
     k: int
     maximize: bool = True
@@ -46,7 +54,13 @@ class TopK(Loss):
 
 
 class ChooseBest(TopK):
-    """Pick one item; the loss is minus its value, or its value if not `maximize`."""
+    """Pick one item; the loss is minus its value, or its value if not `maximize`.
+
+    Parameters
+    ----------
+    maximize
+        Whether large values are good.
+    """
 
     def __init__(self, maximize: bool = True) -> None:
         super().__init__(1, maximize)
@@ -60,7 +74,13 @@ class ChooseBest(TopK):
 
 @dataclass(frozen=True)
 class Portfolio(Loss):
-    """Shares that add up to one; the loss is -r + `aversion` r^2 / 2 for the portfolio's return r."""
+    """Shares that add up to one; the loss is -r + `aversion` r^2 / 2 for the portfolio's return r.
+
+    Parameters
+    ----------
+    aversion
+        The weight on the squared return. With none, everything goes to the element with the highest mean.
+    """
 
     aversion: float = 0.0
 
