@@ -7,15 +7,11 @@ import numpy as np
 
 from vbdecide.core.errors import FitError, InputError
 from vbdecide.core.types import Array
-from vbdecide.core.weighted import representative_rows
 from vbdecide.decisions.actions import ActionSet
 from vbdecide.decisions.chance import ChanceConstraint
 from vbdecide.decisions.losses.base import Loss
 from vbdecide.decisions.quantities.rowwise import require_rowwise
 from vbdecide.decisions.risks import Mean, Risk
-
-#: Enough draws to find the scale of a decision and the neighbourhood of its optimum.
-_FEW_DRAWS = 256
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,12 +49,6 @@ class DecisionProblem:
         """The same decision on other values, equally weighted by default."""
         weights = np.full(len(quantity), 1 / len(quantity)) if weights is None else weights
         return replace(self, quantity=quantity, weights=weights)
-
-    def thinned(self, action: Any) -> Self:
-        """The decision on a few draws that span the losses of ``action``."""
-        if len(self.quantity) <= _FEW_DRAWS:
-            return self
-        return self.on(self.quantity[representative_rows(np.argsort(self.losses(action)), self.weights, _FEW_DRAWS)])
 
     def winsorised(self, action: Any) -> Self:
         """The problem with the same regret for ``action``, without far draws whose rounding error would swamp it."""

@@ -1,5 +1,6 @@
 """What every loss can do, and a loss made of a user's function."""
 
+import contextlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,6 +12,8 @@ from vbdecide.core.errors import InputError
 from vbdecide.core.types import Array
 from vbdecide.decisions.actions import ActionSet, Interval
 from vbdecide.distributions.outcomes import Mixture, Outcomes
+
+_MOST_COPIED = 2**16
 
 
 class Loss(ABC):
@@ -128,13 +131,22 @@ class Function(Loss):
 
     def __call__(self, quantity: Array, action: Any) -> Array:
         try:
-            # A function may well change its argument in place.
-            losses = np.asarray(self.function(quantity.copy(), action), dtype=float)
+            losses = np.array(self._apply(quantity, action), dtype=float)
         except (TypeError, ValueError) as error:
             error.add_note("A loss gets all draws as one array and one action: use np.maximum and np.where on it.")
             raise
         # An action such as "do nothing" may cost the same whatever happens.
         return np.full(len(quantity), losses) if losses.ndim == 0 else losses
+
+    def _apply(self, quantity: Array, action: Any) -> Any:
+        """A function may change its argument in place, but copying many draws can cost more than the loss does."""
+        if quantity.size > _MOST_COPIED:
+            locked = quantity.view()
+            locked.flags.writeable = False
+            # An error that the lock did not cause is raised again below.
+            with contextlib.suppress(Exception):
+                return self.function(locked, action)
+        return self.function(quantity.copy(), action)
 
     def __repr__(self) -> str:
         return getattr(self.function, "__name__", "function").replace("<lambda>", "function")
