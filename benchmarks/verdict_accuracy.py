@@ -34,6 +34,7 @@ class Case:
     name: str
     decision: Any
     harm: Callable[[Any], float]
+    evpi: float
 
 
 def quantile_case(level: float, of: Any, gold: np.ndarray) -> Case:
@@ -41,11 +42,15 @@ def quantile_case(level: float, of: Any, gold: np.ndarray) -> Case:
         return float(np.mean(np.maximum(level * (gold - action), (1 - level) * (action - gold))))
 
     least = risk(np.quantile(gold, level, method="inverted_cdf"))
-    return Case(f"quantile {level}", vb.Decision(vb.losses.Quantile(level), of=of), lambda a: risk(a) / least - 1)
+    return Case(
+        f"quantile {level}", vb.Decision(vb.losses.Quantile(level), of=of), lambda a: risk(a) / least - 1, least
+    )
 
 
 def squared_case(of: Any, gold: np.ndarray) -> Case:
-    return Case("squared", vb.Decision(vb.losses.Squared(), of=of), lambda a: (a - gold.mean()) ** 2 / gold.var())
+    return Case(
+        "squared", vb.Decision(vb.losses.Squared(), of=of), lambda a: (a - gold.mean()) ** 2 / gold.var(), gold.var()
+    )
 
 
 def linex_case(of: Any, gold: np.ndarray) -> Case:
@@ -55,7 +60,7 @@ def linex_case(of: Any, gold: np.ndarray) -> Case:
         return float(np.mean(np.expm1(slope * (action - gold)) - slope * (action - gold)))
 
     least = risk(gold.mean() - np.log(np.mean(np.exp(slope * (gold.mean() - gold)))) / slope)
-    return Case("linex", vb.Decision(vb.losses.Linex(slope), of=of), lambda a: risk(a) / least - 1)
+    return Case("linex", vb.Decision(vb.losses.Linex(slope), of=of), lambda a: risk(a) / least - 1, least)
 
 
 def threshold_case(of: Any, gold: np.ndarray) -> Case:
@@ -63,18 +68,22 @@ def threshold_case(of: Any, gold: np.ndarray) -> Case:
     cutoff = float(np.quantile(gold, 0.85))
     risks = 19 * np.mean(gold > cutoff), np.mean(gold <= cutoff)
     decision = vb.Decision(vb.losses.Threshold(cutoff, false_positive=1, false_negative=19), of=of)
-    return Case("threshold", decision, lambda a: risks[int(a)] / min(risks) - 1)
+    return Case("threshold", decision, lambda a: risks[int(a)] / min(risks) - 1, min(risks))
 
 
-def cases(gold: vb.Draws, rng: np.random.Generator) -> Iterator[Case]:
-    """Eight decisions, each about a random element or the sum of two that are scaled to unit sd."""
+def cases(gold: vb.Draws, rng: np.random.Generator, *, by_variable: bool = False) -> Iterator[Case]:
+    """Eight decisions, each about a random element or the sum of two that are scaled to unit sd.
+
+    ``by_variable`` gives every variable the same chance, so that a scale is not lost among its many effects.
+    """
     names, sds = list(gold), gold.matrix().std(axis=0)
+    chances = np.concatenate([np.full(v[0].size, 1 / v[0].size / len(names)) for v in gold.values()])
     makers = [*(lambda of, x, level=level: quantile_case(level, of, x) for level in (0.05, 0.5, 0.9, 0.95, 0.99))]
     for make in [*makers, squared_case, linex_case, threshold_case]:
-        columns = rng.choice(len(sds), rng.integers(1, 3), replace=False)
+        columns = rng.choice(len(sds), rng.integers(1, 3), replace=False, p=chances if by_variable else None)
 
         def of(draws: Any, columns: np.ndarray = columns) -> np.ndarray:
-            matrix = np.column_stack([draws[name] for name in names])
+            matrix = np.column_stack([draws[name].reshape(len(draws[name]), -1) for name in names])
             return matrix[:, columns] @ (1 / sds[columns])
 
         yield make(of, of(gold))

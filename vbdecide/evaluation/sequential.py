@@ -17,7 +17,7 @@ from vbdecide.evaluation.pairing import pair, require_spread
 from vbdecide.evaluation.verdict import Verdicts, decide
 from vbdecide.references.failures import Failure
 from vbdecide.references.reference import Reference
-from vbdecide.references.sampling import Focus, Goal
+from vbdecide.references.sampling import Closeness, Focus, Goal
 from vbdecide.regret.decision_draws import DecisionDraws, Simulation
 from vbdecide.regret.findings import Finding, Findings, assess
 
@@ -57,12 +57,20 @@ class Settled:
     mismatched: bool
 
     @property
+    def closeness(self) -> Closeness:
+        """Whether everything that is open lies within a factor of two of its limit."""
+        pairs = [(v, limit) for found in self.verdicts.open for v, limit in found.comparisons if not v.within(limit)]
+        if not pairs or not all(
+            limit.value / 2 <= v.value <= 2 * limit.value and v.high < np.inf for v, limit in pairs
+        ):
+            return Closeness.UNKNOWN
+        sure = all(limit.value / 2 <= v.low and v.high <= 2 * limit.value for v, limit in pairs)
+        return Closeness.SURE if sure else Closeness.LIKELY
+
+    @property
     def is_close_call(self) -> bool:
-        """Whether every open estimate is known to lie within a factor of two of its limit."""
-        pairs = [
-            (v, limit) for finding in self.verdicts.open for v, limit in finding.comparisons if not v.within(limit)
-        ]
-        return bool(pairs) and all(limit.value / 2 <= v.low and v.high <= 2 * limit.value for v, limit in pairs)
+        """Whether that is sure."""
+        return self.closeness is Closeness.SURE
 
 
 def settle(
@@ -92,7 +100,7 @@ def settle(
         truth = DecisionDraws.of(decision, aligned, simulation)
         findings = assess(approx, truth, actions, ALPHA * share)
         reference = reference.checked_for(aligned, _elements(truth), _deciding_gains(truth, findings))
-        if mismatch := mismatch or (label_switching(decision, paired, aligned) if look == 1 else None):
+        if mismatch := mismatch or (label_switching(decision, paired, aligned, reference.model) if look == 1 else None):
             reference = replace(reference, diagnostics=reference.diagnostics.failing(mismatch))
         verdicts = decide(findings, reference_failed=bool(reference.diagnostics.faults), harm_only=reference.harm_only)
         out_of_time = reference.can_extend and not budget.left
@@ -100,7 +108,7 @@ def settle(
         if verdicts.overall != "undetermined" or mismatch or look == len(shares) or not budget.left:
             break
         size = _growth(verdicts.open) * reference.diagnostics.effective_size
-        goal = Goal(size, _focus(settled), close_call=settled.is_close_call)
+        goal = Goal(size, _focus(settled), settled.closeness)
         if (improved := reference.improved(goal, budget, rng)) is not None:
             reference = improved
         elif not _needs_more_outcomes(settled):

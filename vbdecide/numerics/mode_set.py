@@ -9,7 +9,8 @@ from scipy import special
 from vbdecide.core.types import Array
 from vbdecide.distributions.densities import Gaussian
 
-_NOTABLE_SHARE = 1e-4
+# A mode with a ten-thousandth of the mass.
+_NOTABLE_NATS = 9.2
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +33,10 @@ class Peak:
         return (
             self.logp + self.mass_correction + self.gaussian.log_det + self.gaussian.dim / 2 * float(np.log(2 * np.pi))
         )
+
+    def may_rival(self, heaviest: "Peak", nats: float) -> bool:
+        """Whether its mass may be within ``nats`` of the heaviest's. Laplace's error grows with the dimension."""
+        return self.log_mass > heaviest.log_mass - nats - min(self.gaussian.dim / 4, 100)
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,7 +67,7 @@ class Modes:
 
     def notable(self) -> "Modes":
         """The same without the modes that are too light to matter to any verdict."""
-        return replace(self, peaks=self.peaks[: int(np.sum(self.shares >= _NOTABLE_SHARE))])
+        return replace(self, peaks=tuple(peak for peak in self.peaks if peak.may_rival(self.peaks[0], _NOTABLE_NATS)))
 
     def nearest(self, z: Array) -> Array:
         """For each row, the index of the peak that accounts for it best."""

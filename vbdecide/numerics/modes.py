@@ -34,10 +34,12 @@ _CROSSABLE = 2.0
 _FEW_ROWS, _MANY_ROWS = 2000, 20_000
 
 
-def find_modes(model: Target, hint: Array | None, rng: np.random.Generator, budget: ComputeBudget) -> Modes:
+def find_modes(
+    model: Target, hint: Array | None, rng: np.random.Generator, budget: ComputeBudget, images: Map | None = None
+) -> Modes:
     """Climb from scattered starts and from bumps along rays, and again around every new mode.
 
-    ``hint`` holds draws of a fit. They add starts and take none away.
+    ``hint`` holds draws of a fit. They add starts and take none away, as do the ``images`` of the first mode.
     """
     start = finite_start(model, None if hint is None else np.median(hint, axis=0))
     # At an ordinary point an exception is a fault of the model, and must not be taken for zero density.
@@ -49,7 +51,8 @@ def find_modes(model: Target, hint: Array | None, rng: np.random.Generator, budg
     guide = first.gaussian if _describes_bulk(first, GuardedDensity(model, budget), rng) else vague
 
     starts = dispersed_starts(search.probe, guide.mean, guide.push, guide.whiten, rng)
-    return search.completed(first, guide, starts if hint is None else np.vstack([starts, hint[:4]]), rng)
+    extra = [*([] if hint is None else [hint[:4]]), *([images(guide.mean)] if images else [])]
+    return search.completed(first, guide, np.vstack([starts, *extra]), rng)
 
 
 def find_other_modes(
@@ -95,17 +98,21 @@ class _Search:
     def weighty(self) -> list[Peak]:
         """The peaks that hold any mass, heaviest first."""
         ranked = sorted(self.peaks, key=lambda peak: -peak.log_mass)
-        return [peak for peak in ranked if peak.log_mass > ranked[0].log_mass - _MASSLESS]
+        return [peak for peak in ranked if peak.may_rival(ranked[0], _MASSLESS)]
 
     def polish(self, start: Array) -> Peak:
         """The peak above ``start``; at a kink or an edge its width comes from how fast the density falls."""
         with np.errstate(all="ignore"):
             if self.has_bulk and self.probe.dim > _MOST_POLISHED:
                 return Peak(Gaussian(start, np.ones(self.probe.dim)), float(self.probe.logp(start[None])[0]))
-            mode = find_mode(self.probe, start, rounds=4 if self.has_bulk else None)
+            mode = find_mode(self.probe, start, rounds=3 if self.has_bulk else None)
             self.summit = max(self.summit, mode.logp)
             if mode.gaussian is not None:
                 return Peak(mode.gaussian, mode.logp)
+            if self.has_bulk:
+                # A kink is a top that further climbing cannot leave; in a neck the density goes on rising.
+                is_top = mode.logp < self.probe.logp(start[None])[0] + 1
+                return Peak(Gaussian(mode.point, np.ones(self.probe.dim)), mode.logp, settled=bool(is_top))
             widths = _fall_widths(self.probe, mode.point)
             rising = geometry.falls(self.probe, mode.point, widths / 2).min() < -0.05
         vanishing = widths.min() < 1e-6 * widths.max()
@@ -125,7 +132,7 @@ class _Search:
         fruitless = 0
         for i in np.argsort(-logp):
             self.summit = max(self.summit, logp[i])
-            if fruitless == _FRUITLESS_POLISHES or len(self.peaks) > 3 * MOST_MODES:
+            if fruitless == _FRUITLESS_POLISHES - self.has_bulk or len(self.peaks) > 3 * MOST_MODES:
                 break
             # A mode can be far lower and still as heavy, by being wider along every axis.
             depth = _MASSLESS + (5 * self.probe.dim if finished[i] or not frugal else 0)

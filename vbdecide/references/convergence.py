@@ -15,10 +15,14 @@ _CELLS_AT_ONCE = 1_000_000
 
 @dataclass(frozen=True)
 class Limits:
-    """The least effective size and the largest R-hat that pass; by default those of Vehtari and others (2021)."""
+    """The least effective size and the largest R-hat that pass; by default those of Vehtari and others (2021).
+
+    ``can_be_apart`` is false for chains so short that a large R-hat may only mean slow mixing.
+    """
 
     size: int = LEAST_SIZE
     rhat: float = RHAT_LIMIT
+    can_be_apart: bool = True
 
 
 USUAL_LIMITS = Limits()

@@ -98,7 +98,7 @@ def diagnose(
     result = Diagnostics(effective_size=min([size, *(column.size * weighting for column in columns)]))
     if size < limits.size - 1e-6 or any(column.size * weighting < column.size_limit for column in columns):
         result = result.failing(FewDraws(draws.n_draws, result.effective_size, limits.size))
-    result = _with_rhat(result, columns, draws)
+    result = _with_rhat(result, columns, draws, limits)
     if draws.source.diverging is not None:
         result = _with_divergences(result, int(np.sum(draws.source.diverging)), draws.n_draws)
     if draws.log_weights is not None:
@@ -126,12 +126,12 @@ def _with_divergences(result: Diagnostics, count: int, n: int) -> Diagnostics:
     return (result.failing(Divergences(count, n)) if count > DIVERGENCE_LIMIT * n else result).noting(divergences=count)
 
 
-def _with_rhat(result: Diagnostics, columns: list[Mixing], draws: Draws) -> Diagnostics:
+def _with_rhat(result: Diagnostics, columns: list[Mixing], draws: Draws, limits: Limits) -> Diagnostics:
     if not columns:
         return result
     if failed := [column for column in columns if column.rhat > column.rhat_limit]:
         worst = max(failed, key=lambda column: column.rhat)
-        apart = worst.rhat >= _HOPELESS_RHAT and worst.size >= LEAST_SIZE / 4
+        apart = limits.can_be_apart and worst.rhat >= _HOPELESS_RHAT and worst.size >= LEAST_SIZE / 4
         element = draws.element_names()[worst.column]
         result = result.failing(ChainsDisagree(element, worst.rhat, worst.rhat_limit, draws.chains, apart))
     return result.noting(rhat=max(column.rhat for column in columns))

@@ -51,5 +51,5 @@ def placeholder(start: Start, rng: np.random.Generator) -> Run:
     elif model.has_density:
         draws = model.to_draws(model.initial_point() + rng.normal(0, 0.1, (64, model.dim)), source=source)
     else:
-        raise InputError("The time ran out before the model's sampler could finish; pass a larger max_seconds.")
+        draws = Draws({"not sampled": rng.standard_normal(64)}, source=source)
     return Run(draws=draws, method="mcmc", diagnostics=Diagnostics((TimeRanOut(),)))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from typing import Literal, Protocol, TypeAlias
 
 import numpy as np
@@ -16,6 +17,16 @@ Method: TypeAlias = Literal["exact", "importance", "mcmc", "nuts", "draws"]
 Focus: TypeAlias = Callable[[Draws], Array]
 
 
+class Closeness(Enum):
+    """Whether regret is within a factor of two of the tolerance."""
+
+    UNKNOWN = auto()
+    #: Its estimate is.
+    LIKELY = auto()
+    #: Its whole interval is.
+    SURE = auto()
+
+
 @dataclass(frozen=True)
 class Goal:
     """What is wanted of a reference.
@@ -26,13 +37,13 @@ class Goal:
         The effective draws in all. Every method draws at least what its own checks need.
     focus
         Marks, among any draws, a rare region that needs more of them.
-    close_call
-        Regret is known to be within a factor of two of the tolerance, so only cheap draws are worth making.
+    closeness
+        How near the verdict is to a tie. The nearer, the fewer dear draws it is worth.
     """
 
     effective_size: float = 0
     focus: Focus | None = None
-    close_call: bool = False
+    closeness: Closeness = Closeness.UNKNOWN
 
 
 class Sampler(Protocol):

@@ -1,6 +1,7 @@
 """Where the methods that sample a density begin: a few draws of a fit, and the curvature among them."""
 
 from dataclasses import dataclass, field
+from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
@@ -23,6 +24,7 @@ from vbdecide.references.mcmc.transport import Affine
 _DRAWS = 64
 _NEWTON_STEPS = 25
 _TRIAL_DRAWS = 12
+_MOST_VARIANTS = 4
 
 
 class Geometry(NamedTuple):
@@ -73,8 +75,31 @@ class Start:
 
     def found_modes(self, budget: ComputeBudget, rng: np.random.Generator) -> Modes:
         """The density's modes, searched for once."""
-        self.modes = self.modes or find_modes(self.model, self.hint, rng, budget)
+        self.modes = self.modes or find_modes(self.model, self.hint, rng, budget, self.images)
         return self.modes
+
+    @np.errstate(all="ignore")
+    def images(self, point: Array) -> Array:
+        """Where the usual near symmetries would put a twin of a mode at ``point``: labels reversed, or signs changed.
+
+        Mixtures, factor models and products of effects have such twins, often in basins too small for random starts.
+        """
+        values = self.model.constrain(point[None])
+        values = {name: values[name] for name in self.model.parameter_names}
+        lengths = sorted({v.shape[1] for v in values.values() if v.ndim > 1} - {1})[:_MOST_VARIANTS]
+        signed = [name for name, v in values.items() if np.isin(v, point).all()]
+        arrays = [name for name in signed if values[name].size > 1]
+        groups = [
+            signed,
+            arrays,
+            *combinations(arrays[:_MOST_VARIANTS], 2),
+            *([name] for name in signed[:_MOST_VARIANTS]),
+        ]
+        variants = [{name: v[:, ::-1] for name, v in values.items() if v.shape[1:2] == (n,)} for n in lengths]
+        variants += [{name: -values[name] for name in group} for group in groups]
+        rows = [values | variant for variant in variants]
+        z = self.model.unconstrain({name: np.concatenate([row[name] for row in rows]) for name in values})
+        return np.unique(z[np.isfinite(z).all(axis=1) & ~np.isclose(z, point).all(axis=1)], axis=0)
 
     def geometry(self, budget: ComputeBudget, rng: np.random.Generator) -> Geometry:
         """The Gaussian with the curvature at the fit's centre, or at the mode above it if that suits the posterior."""

@@ -26,7 +26,7 @@ from vbdecide.references.convergence import LEAST_SIZE
 from vbdecide.references.diagnostics import diagnose
 from vbdecide.references.failures import Declined, NotGaussian, UnevenWeights
 from vbdecide.references.importance.proposal import Proposal, efficiency
-from vbdecide.references.sampling import Focus, Goal, Run
+from vbdecide.references.sampling import Closeness, Focus, Goal, Run
 from vbdecide.references.start import Start
 
 # Log weights with this sd leave half of the draws' worth, which adapting the proposal can still mend.
@@ -129,7 +129,7 @@ class ImportanceSampler:
         return np.asarray(np.fmax(self.logp, -np.inf) - np.logaddexp.reduce(terms))
 
     def patience(self, run: Run, goal: Goal) -> float:
-        return 0 if goal.close_call else 40_000
+        return {Closeness.UNKNOWN: 40_000, Closeness.LIKELY: 10_000, Closeness.SURE: 0}[goal.closeness]
 
     def extend(self, run: Run, goal: Goal, budget: ComputeBudget, rng: np.random.Generator) -> Run:
         grown = self.grown(goal, budget, rng)

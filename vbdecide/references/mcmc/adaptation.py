@@ -61,7 +61,7 @@ def refitted(
     for old in transport.rescalings:
         powers = [power for power in _POWERS if power * old.power > 0]
         best = _best_rescaling(old.scale, powers, old.axes, base, scores, draws)
-        if best.coupling < _couplings(base, scores)[old.scale]:
+        if _WORTHWHILE_REST * best.coupling < _couplings(base, scores)[old.scale]:
             rescalings.append(best.rescaling)
             scores = best.scores
     affine = _refitted_affine(base, scores, draws)

@@ -17,9 +17,10 @@ from vbdecide.references.mcmc.transport import Points, Transported
 CHAINS = 8
 MOST_STEPS = 64
 _ACCEPTANCE = 0.85
+# The slowest coordinate should keep half of its correlation over a trajectory; longer ones gain too little.
+_ANGLE = math.pi / 3
 # Trajectories are shortened until this share of them stays inside the support.
 _STAYING = 0.7
-_LONGEST_DURATION = 8 * hmc.QUARTER_PERIOD
 _MOST_SCORES, _FEWEST_SCORES, _SCORE_NUMBERS = 1500, 128, 2**21
 
 
@@ -82,8 +83,8 @@ class Ensemble:
         duration = self.duration * math.exp(min(inside.mean() - _STAYING, 0) / 2)
         return replace(self, step=min(step, duration, hmc.LONGEST_STEP), duration=duration, tunings=self.tunings + 1)
 
-    def lengthened(self, window: Window) -> Self:
-        """With the duration after which the slowest coordinate is all but independent of its start.
+    def lengthened(self, window: Window, longest: float) -> Self:
+        """With the duration after which the slowest coordinate has half forgotten its start, up to ``longest``.
 
         A Gaussian coordinate's correlation over a trajectory is the cosine of an angle that grows with the duration.
         """
@@ -94,9 +95,9 @@ class Ensemble:
         # The least of many noisy ratios is too low by about this factor.
         chance = math.exp(math.sqrt(math.log(len(lost) + 1) / len(jumps)))
         angle = math.acos(1 - np.clip(lost.min() * chance, 1e-9, 2))
-        duration = self.duration * float(np.clip(0.85 * hmc.QUARTER_PERIOD / angle, 0.7, 2))
+        duration = self.duration * float(np.clip(_ANGLE / angle, 0.7, 2))
         least = min(self.duration, hmc.QUARTER_PERIOD)
-        return replace(self, duration=float(np.clip(duration, least, _LONGEST_DURATION)))
+        return replace(self, duration=float(np.clip(duration, least, longest)))
 
     def adapted(self, window: Window, *, seek_scales: bool) -> Self:
         """With the transport refitted to the window's scores."""

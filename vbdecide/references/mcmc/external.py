@@ -6,7 +6,7 @@ import numpy as np
 
 from vbdecide.core.compute_budget import ComputeBudget
 from vbdecide.references.diagnostics import diagnose
-from vbdecide.references.sampling import Goal, Run
+from vbdecide.references.sampling import Closeness, Goal, Run
 from vbdecide.references.start import Start
 
 _FIRST_DRAWS, _MOST_DRAWS = 4000, 40_000
@@ -34,4 +34,6 @@ class ExternalSampler:
         return self.draw(growth * run.draws.n_draws, budget, rng)
 
     def patience(self, run: Run, goal: Goal) -> float:
-        return 0 if goal.close_call else _MOST_DRAWS * run.diagnostics.effective_size / run.draws.n_draws
+        return (
+            0 if goal.closeness is Closeness.SURE else _MOST_DRAWS * run.diagnostics.effective_size / run.draws.n_draws
+        )

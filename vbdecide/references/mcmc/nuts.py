@@ -18,7 +18,7 @@ from vbdecide.references.diagnostics import DIVERGENCE_LIMIT, Diagnostics
 from vbdecide.references.importance.proposal import refitted
 from vbdecide.references.mcmc.chains import Chain, checked_run, joined, too_many_divergences, unweighed_mode
 from vbdecide.references.mcmc.nutpie_chains import ChainPlan, run_chains
-from vbdecide.references.sampling import Goal, Run
+from vbdecide.references.sampling import Closeness, Goal, Run
 from vbdecide.references.start import Start
 
 _CHAINS = 4
@@ -58,7 +58,7 @@ class NutsSampler:
         return cls(model, modes, guide, np.array(starts))
 
     def patience(self, run: Run, goal: Goal) -> float:
-        return 0 if goal.close_call else 40_000 if goal.focus else 10_000
+        return 0 if goal.closeness is Closeness.SURE else 40_000 if goal.focus else 10_000
 
     def extend(self, reference: Run | None, goal: Goal, budget: ComputeBudget, rng: np.random.Generator) -> Run:
         """Run until the size is reached and every check passes, or until more draws would not help."""

@@ -20,13 +20,15 @@ from vbdecide.references.mcmc.chains import Chain, checked_run, joined, too_many
 from vbdecide.references.mcmc.ensemble import CHAINS, MOST_STEPS, Ensemble, Window
 from vbdecide.references.mcmc.transport import Affine, Transported
 from vbdecide.references.mcmc.warp import Warped
-from vbdecide.references.sampling import Goal, Run
+from vbdecide.references.sampling import Closeness, Goal, Run
 from vbdecide.references.start import Start
 
 #: The worst parameter's effective size at which eight dispersed chains are first believed.
 LEAST_SIZE = 160
 _WINDOWS = (6, 10, 16, 24, 36, 54, 80)
 _RETUNING = 5
+# Long trajectories seldom repay their cost, so they are allowed only once the chains have proved slow.
+_FIRST_DURATION, _LONGEST_DURATION = 2.5, 12.0
 # Up to here the modes are found before the chains start, since a search with dense curvature is cheap.
 _FEW_DIMENSIONS = 12
 # Half of the chains start at the fit, and half this many times wider than the curvature suggests.
@@ -36,6 +38,8 @@ _GOOD_TRANSPORT = 1.5
 _FEWEST_ITERATIONS = 24
 # Without a time limit: the draws spent on chains that fail their checks, on an open verdict, and on a rare tail.
 _FAILING_DRAWS, _USUAL_DRAWS, _TAIL_DRAWS = 6000, 16_000, 64_000
+# What seems a close call gets this many gradients or draws, whichever is more. Settling it could cost more than NUTS.
+_CLOSE_CALLS, _CLOSE_DRAWS = 12_000, 1400
 
 
 def begin(start: Start, goal: Goal, budget: ComputeBudget, rng: np.random.Generator) -> Run:
@@ -83,7 +87,9 @@ def _warmed_up(ensemble: Ensemble, rng: np.random.Generator, bar: Any) -> Ensemb
         most_steps = min(8 * 2**number, MOST_STEPS)
         ensemble, window = ensemble.run(iterations, rng, bar.update, tune=True, most_steps=most_steps)
         misfit, level = ensemble.fisher_divergence(window), float(window.logp[iterations // 2 :].mean())
-        ensemble = (ensemble.lengthened(window) if number else ensemble).adapted(window, seek_scales=number > 0)
+        ensemble = (ensemble.lengthened(window, _FIRST_DURATION) if number else ensemble).adapted(
+            window, seek_scales=number > 0
+        )
         is_level = abs(level - last_level) < 1 + window.logp[-1].std()
         if number and is_level and (misfit < _GOOD_TRANSPORT or (number > 2 and misfit > 0.7 * last_misfit)):
             break
@@ -104,7 +110,7 @@ def _modes(ensemble: Ensemble, start: Start, budget: ComputeBudget, rng: np.rand
         dispersed = dispersed_starts(
             GuardedDensity(model, budget, far=True), affine.shift, affine.forward, affine.inverse, rng
         )
-        starts = np.vstack([dispersed, start.points[-2:]])
+        starts = np.vstack([dispersed, start.points[-2:], start.images(affine.shift)])
     with np.errstate(all="ignore"):
         # A scale's own marginal may have a second mode, which no ray in the model's coordinates follows.
         scales = np.array([affine.basis.matrix.T @ (np.arange(model.dim) == r.scale) for r in far.rescalings])
@@ -126,15 +132,13 @@ class HmcSampler:
     latest: Window | None = None
 
     def patience(self, run: Run, goal: Goal) -> float:
-        draws = (
-            _FAILING_DRAWS
-            if run.diagnostics.faults
-            else 0
-            if goal.close_call
-            else _TAIL_DRAWS
-            if goal.focus
-            else _USUAL_DRAWS
-        )
+        draws: float = _TAIL_DRAWS if goal.focus else _USUAL_DRAWS
+        if run.diagnostics.faults:
+            draws = _FAILING_DRAWS
+        elif goal.closeness is Closeness.SURE:
+            draws = 0
+        elif goal.closeness is Closeness.LIKELY and not goal.focus:
+            draws = max(_CLOSE_CALLS * self.ensemble.step / self.ensemble.duration, _CLOSE_DRAWS)
         return draws * run.diagnostics.effective_size / run.draws.n_draws
 
     def extend(self, run: Run | None, goal: Goal, budget: ComputeBudget, rng: np.random.Generator) -> Run:
@@ -175,7 +179,7 @@ class HmcSampler:
     def _readapted(self, rng: np.random.Generator, bar: Any, *, drop_oldest: bool) -> Self:
         """Slow chains learn from their latest block. If they fail their checks, the oldest may still be warm-up."""
         assert self.latest is not None
-        ensemble = self.ensemble.lengthened(self.latest).adapted(self.latest, seek_scales=True)
+        ensemble = self.ensemble.lengthened(self.latest, _LONGEST_DURATION).adapted(self.latest, seek_scales=True)
         ensemble = ensemble.run(2 * _RETUNING, rng, bar.update, tune=True, most_steps=MOST_STEPS)[0]
         return replace(self, ensemble=ensemble, blocks=self.blocks[drop_oldest and len(self.blocks) > 2 :])
 
@@ -197,6 +201,8 @@ class HmcSampler:
         # R-hat squared is about 1 + split chains / effective size (Vats and Knudson 2021), which gives the usual 1.01
         # for 4 chains worth 400 draws. Here the differences between chains must show a draw to be worth a twelfth.
         implied = max(LEAST_SIZE, CHAINS * len(chains[0].z) / 12)
-        limits = Limits(LEAST_SIZE, max(RHAT_LIMIT, math.sqrt(1 + 2 * CHAINS / implied)))
+        limits = Limits(
+            LEAST_SIZE, max(RHAT_LIMIT, math.sqrt(1 + 2 * CHAINS / implied)), can_be_apart=len(chains[0].z) > 200
+        )
         run = checked_run(self.model, chains, "mcmc", self.modes, diverges=diverges, limits=limits)
         return replace(run, diagnostics=run.diagnostics.with_undefined(self.undefined, run.draws.n_draws), sampler=self)
