@@ -92,9 +92,12 @@ def main() -> None:
     parser.add_argument("--csv", help="where to write every case")
     options = parser.parse_args()
     warnings.simplefilter("ignore", vb.ConvergenceWarning)
-    table = pd.DataFrame([row for name in options.names for row in rows(name, options.seeds)])
-    if options.csv:
-        table.to_csv(options.csv, index=False)
+    table = pd.DataFrame()
+    for name in options.names:
+        table = pd.concat([table, pd.DataFrame(rows(name, options.seeds))], ignore_index=True)
+        print(f"{name}: done after {time.process_time():.0f} CPU seconds", flush=True)
+        if options.csv:
+            table.to_csv(options.csv, index=False)
     summarise(table)
     print(f"{time.process_time():.0f} CPU seconds")
 

@@ -208,3 +208,19 @@ def test_chains_that_start_in_a_minor_mode_do_not_stay_there(dim, weight):
     report = vb.evaluate(fit, vb.Decision(vb.losses.Quantile(0.5), of="x[0]"), model=model, rng=0)
     assert (report.verdict, report.reference["method"]) == ("affected", "mcmc")
     assert report.best_action > 25
+
+
+def test_an_exception_beside_the_mass_reaches_the_user():
+    def density(p):
+        if p["x"][0] > 1.5:
+            raise ValueError("my solver failed")
+        return -0.5 * p["x"] @ p["x"]
+
+    with pytest.raises(ValueError, match="my solver failed"):
+        vb.evaluate(
+            {"x": np.random.default_rng(0).normal(0, 0.2, (1000, 20))},
+            vb.Decision(vb.losses.Squared(), of="x[0]"),
+            "mcmc",
+            model=vb.Model(density, {"x": vb.real(20)}, grad=lambda p: {"x": -p["x"]}),
+            rng=0,
+        )

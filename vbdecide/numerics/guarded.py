@@ -11,7 +11,7 @@ from vbdecide.core.types import Array
 from vbdecide.numerics.target import Target
 
 # A diverging trajectory meets these in any model.
-NUMERICAL_ERRORS = (OverflowError, FloatingPointError, np.linalg.LinAlgError)
+NUMERICAL_ERRORS = (ArithmeticError, np.linalg.LinAlgError)
 # Far from the posterior, scales underflow to zero and domain checks fail in densities that are sound.
 _FAR_ERRORS = (ArithmeticError, ValueError, AssertionError)
 # A vectorised density may hold several arrays of this many rows by the length of its data.
@@ -29,6 +29,8 @@ class GuardedDensity:
     def __init__(self, model: Target, budget: ComputeBudget, *, far: bool = False, undefined: float = -np.inf) -> None:
         self.model, self.budget, self.dim, self.undefined = model, budget, model.dim, undefined
         self.excused = _FAR_ERRORS if far else NUMERICAL_ERRORS
+        #: The latest exception that was excused only because its point might be far out.
+        self.far_error: Exception | None = None
 
     def logp(self, z: Array) -> Array:
         """The log density of each row."""
@@ -62,7 +64,8 @@ class GuardedDensity:
                 logp[rows], grad[rows] = function(z[rows])
             except VbdecideError:
                 raise
-            except self.excused:
+            except self.excused as error:
+                self.far_error = self.far_error if isinstance(error, NUMERICAL_ERRORS) else error
                 if (middle := (rows.start + rows.stop) // 2) > rows.start:
                     pending += [slice(rows.start, middle), slice(middle, rows.stop)]
         return logp, grad

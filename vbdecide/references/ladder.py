@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from vbdecide.core.compute_budget import ComputeBudget
-from vbdecide.core.draws import Source
+from vbdecide.core.draws import Draws, Source
 from vbdecide.core.errors import InputError, unknown
 from vbdecide.models.base import BaseModel
 from vbdecide.references import exact

@@ -45,7 +45,7 @@ _CLOSE_CALLS, _CLOSE_DRAWS = 12_000, 1400
 def begin(start: Start, goal: Goal, budget: ComputeBudget, rng: np.random.Generator) -> Run:
     """Warm up, search for other modes from the coordinates that the chains have learned, and draw."""
     model, warp = start.model, None
-    target, geometry = GuardedDensity(model, budget, undefined=np.nan), start.geometry(budget, rng)
+    target, geometry = _guarded(model, budget), start.geometry(budget, rng)
     modes = start.found_modes(budget, rng) if model.dim <= _FEW_DIMENSIONS else start.modes
     with progress("MCMC", unit="iteration") as bar:
         if modes is not None and modes.complete and len(modes.notable().peaks) > 1:
@@ -63,7 +63,12 @@ def begin(start: Start, goal: Goal, budget: ComputeBudget, rng: np.random.Genera
             curvature = Curvature(warp, np.ones(model.dim), None)
             plain = Transported(warp, Affine(np.zeros(model.dim), curvature.basis(None)))
             ensemble = _warmed_up(_ensemble(plain, rng.normal(0, _WIDER, (CHAINS, model.dim)), curvature), rng, bar)
-    return HmcSampler(model, modes, ensemble, warp).extend(None, goal, budget, rng)
+    return HmcSampler(model, target, modes, ensemble, warp).extend(None, goal, budget, rng)
+
+
+def _guarded(model: BaseModel, budget: ComputeBudget) -> GuardedDensity:
+    """A diverging trajectory goes far out, where even a sound density may raise."""
+    return GuardedDensity(model, budget, far=True, undefined=np.nan)
 
 
 @np.errstate(all="ignore")
@@ -124,6 +129,7 @@ class HmcSampler:
     """The ensemble and its draws so far, as blocks of iterations that each hold every chain."""
 
     model: BaseModel
+    target: GuardedDensity
     modes: Modes
     ensemble: Ensemble
     warp: Warped | None
@@ -166,7 +172,7 @@ class HmcSampler:
 
     def _within(self, budget: ComputeBudget) -> Self:
         """The same sampler, with its density under the budget of the present call."""
-        target, warp = GuardedDensity(self.model, budget, undefined=np.nan), self.warp
+        target, warp = _guarded(self.model, budget), self.warp
         if warp is not None:
             warp = replace(warp, target=replace(warp.target, target=target))
         ensemble = replace(
@@ -174,7 +180,7 @@ class HmcSampler:
             transport=replace(self.ensemble.transport, target=warp or target),
             curvature=replace(self.ensemble.curvature, target=warp or GuardedDensity(self.model, budget)),
         )
-        return replace(self, ensemble=ensemble, warp=warp)
+        return replace(self, target=target, ensemble=ensemble, warp=warp)
 
     def _readapted(self, rng: np.random.Generator, bar: Any, *, drop_oldest: bool) -> Self:
         """Slow chains learn from their latest block. If they fail their checks, the oldest may still be warm-up."""
@@ -186,6 +192,9 @@ class HmcSampler:
     def _continued(self, draws: float, rng: np.random.Generator, bar: Any) -> Self:
         iterations = max(math.ceil(draws / CHAINS), _FEWEST_ITERATIONS)
         ensemble, window = self.ensemble.run(iterations, rng, bar.update, tune=False, most_steps=MOST_STEPS)
+        if window.undefined.any() and self.target.far_error is not None:
+            # It was raised beside the posterior's mass after all.
+            raise self.target.far_error
         block = []
         for at in range(CHAINS):
             z, logp, mode = window.x[:, at], window.logp[:, at], np.zeros(iterations, dtype=int)
