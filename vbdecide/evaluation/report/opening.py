@@ -117,7 +117,7 @@ def _level(report: ReportFields) -> str:
     if report.level is None or report.reference["failures"]:
         return ""
     promised, reached = report.level.promised, report.level.reached
-    digits = max(0, math.ceil(-math.log10(min(promised, 1 - promised)) - 0.95))
+    digits = max(0, math.ceil(-math.log10(min(promised, 1 - promised)) - 1.05))
     low, value, high = (f"{share:.{digits}%}" for share in (reached.low, reached.value, reached.high))
     whose = "It" if report.units is None else f"Unit {report.decision['unit']}"
     return f"{whose} promises a level of {100 * promised:.4g}% and reaches {value}" + (
