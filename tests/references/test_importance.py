@@ -9,7 +9,7 @@ import vbdecide as vb
 from tests.references import traps
 from vbdecide.core.compute_budget import ComputeBudget
 from vbdecide.core.sample import Sample
-from vbdecide.numerics.modes import find_modes
+from vbdecide.numerics.modes.search import find_modes
 from vbdecide.references.reference import build_reference
 
 AXES = np.eye(10)

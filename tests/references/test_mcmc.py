@@ -224,3 +224,11 @@ def test_an_exception_beside_the_mass_reaches_the_user():
             model=vb.Model(density, {"x": vb.real(20)}, grad=lambda p: {"x": -p["x"]}),
             rng=0,
         )
+
+
+def test_a_tall_narrow_mode_is_not_taken_for_a_neck():
+    model = traps.mixture([0.5, 0.5], [np.zeros(40), np.full(40, 10)], [1, 0.4]).model
+    fit = vb.fit(model, "laplace")
+    report = vb.evaluate(fit, vb.Decision(vb.losses.Quantile(0.9), of="x[0]"), "mcmc", rng=0)
+    assert report.verdict == "affected"
+    assert report.best_action == pytest.approx(10 + 0.4 * special.ndtri(0.8), abs=0.15)

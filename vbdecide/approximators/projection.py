@@ -19,7 +19,7 @@ from vbdecide.distributions.densities import Density, Gaussian, Mixture
 from vbdecide.distributions.noise import matched_normals
 from vbdecide.models.base import BaseModel
 from vbdecide.numerics.chunked import log_ratios_at
-from vbdecide.numerics.modes import find_modes
+from vbdecide.numerics.modes.search import find_modes
 
 _ROUGH_TOLERANCE = 0.05
 _MOST_MODES = 8

@@ -12,7 +12,7 @@ from vbdecide.core.draws import Draws
 from vbdecide.core.pareto import KHAT_LIMIT, smooth_log_weights, tail_shape
 from vbdecide.core.types import Array
 from vbdecide.core.weighted import kish_size
-from vbdecide.numerics.mode_set import Modes
+from vbdecide.numerics.modes.peaks import Modes
 from vbdecide.references.convergence import LEAST_SIZE, USUAL_LIMITS, Limits, Mixing, worst_columns
 from vbdecide.references.failures import (
     ApproximateDraws,

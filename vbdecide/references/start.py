@@ -15,8 +15,8 @@ from vbdecide.core.types import Array
 from vbdecide.core.weighted import representative_rows
 from vbdecide.models.base import BaseModel
 from vbdecide.numerics.guarded import GuardedDensity
-from vbdecide.numerics.mode_set import Modes
-from vbdecide.numerics.modes import find_modes
+from vbdecide.numerics.modes.peaks import Modes
+from vbdecide.numerics.modes.search import find_modes
 from vbdecide.numerics.optimiser import ascend
 from vbdecide.references.curvature import Curvature
 from vbdecide.references.mcmc.transport import Affine

@@ -21,7 +21,7 @@ from vbdecide.distributions.noise import matched_normals, uniforms
 from vbdecide.distributions.scale_matrix import dense, widths
 from vbdecide.models.base import BaseModel
 from vbdecide.numerics.chunked import log_densities, log_densities_and_gradients, log_ratios_at
-from vbdecide.numerics.modes import find_modes
+from vbdecide.numerics.modes.search import find_modes
 from vbdecide.numerics.quadrature import Declined, Tabulated, tabulate
 
 MOST_COORDINATES = 50

@@ -19,7 +19,7 @@ from vbdecide.decisions.quantities.view import View
 from vbdecide.distributions.densities import Density
 from vbdecide.models.base import BaseModel
 from vbdecide.numerics.chunked import chunks, log_densities
-from vbdecide.numerics.modes import find_modes
+from vbdecide.numerics.modes.search import find_modes
 
 # The ratios have a second moment only if their Pareto shape is below this.
 _KHAT_LIMIT = 0.5

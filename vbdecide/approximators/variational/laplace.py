@@ -11,7 +11,7 @@ from vbdecide.approximators.variational import start as starts
 from vbdecide.core.errors import FitError, InputError
 from vbdecide.models.base import BaseModel
 from vbdecide.numerics.curvature import DENSE_LIMIT
-from vbdecide.numerics.mode import Mode, find_mode
+from vbdecide.numerics.modes.local import Mode, find_mode
 
 __all__ = ["Laplace", "Mode", "find_mode"]
 

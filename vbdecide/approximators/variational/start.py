@@ -21,8 +21,8 @@ from vbdecide.distributions.scale_matrix import triangular
 from vbdecide.models.base import BaseModel
 from vbdecide.numerics import curvature as geometry
 from vbdecide.numerics.chunked import log_ratios
-from vbdecide.numerics.mode import find_mode, finite_start
-from vbdecide.numerics.modes import find_modes
+from vbdecide.numerics.modes.local import find_mode, finite_start
+from vbdecide.numerics.modes.search import find_modes
 from vbdecide.numerics.optimiser import ascend
 
 _MOST_MODES = 8

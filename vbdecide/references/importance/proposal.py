@@ -10,7 +10,7 @@ from scipy import special
 from vbdecide.core.types import Array
 from vbdecide.core.weighted import kish_size
 from vbdecide.distributions.densities import Gaussian, Mixture, MultivariateT
-from vbdecide.numerics.mode_set import Modes
+from vbdecide.numerics.modes.peaks import Modes
 
 # Cauchy draws keep the weights bounded, and reach mass at ten times the scale that the bulk suggests.
 _WIDE_SHARE = 0.08

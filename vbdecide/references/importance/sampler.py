@@ -21,7 +21,7 @@ from vbdecide.core.runtime import progress
 from vbdecide.core.types import Array
 from vbdecide.models.base import BaseModel
 from vbdecide.numerics.guarded import GuardedDensity
-from vbdecide.numerics.mode_set import Modes
+from vbdecide.numerics.modes.peaks import Modes
 from vbdecide.references.convergence import LEAST_SIZE
 from vbdecide.references.diagnostics import diagnose
 from vbdecide.references.failures import Declined, NotGaussian, UnevenWeights

@@ -9,7 +9,7 @@ import numpy as np
 from vbdecide.core.draws import Draws, Source
 from vbdecide.core.types import Array
 from vbdecide.models.base import BaseModel
-from vbdecide.numerics.mode_set import Modes
+from vbdecide.numerics.modes.peaks import Modes
 from vbdecide.references.convergence import USUAL_LIMITS, Limits
 from vbdecide.references.diagnostics import DIVERGENCE_LIMIT, diagnose
 from vbdecide.references.failures import Divergences, UnweighedMode

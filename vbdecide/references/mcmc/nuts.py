@@ -12,7 +12,7 @@ from vbdecide.core.types import Array
 from vbdecide.distributions.densities import Gaussian
 from vbdecide.models.base import BaseModel
 from vbdecide.numerics.guarded import GuardedDensity
-from vbdecide.numerics.mode_set import Modes
+from vbdecide.numerics.modes.peaks import Modes
 from vbdecide.references.convergence import LEAST_SIZE
 from vbdecide.references.diagnostics import DIVERGENCE_LIMIT, Diagnostics
 from vbdecide.references.importance.proposal import refitted

@@ -12,8 +12,9 @@ from vbdecide.core.types import Array
 from vbdecide.distributions.densities import Gaussian
 from vbdecide.models.base import BaseModel
 from vbdecide.numerics.guarded import GuardedDensity
-from vbdecide.numerics.mode_set import Modes, Peak
-from vbdecide.numerics.modes import bumps, dispersed_starts, find_other_modes
+from vbdecide.numerics.modes.peaks import Modes, Peak
+from vbdecide.numerics.modes.search import find_other_modes
+from vbdecide.numerics.modes.starts import bumps, dispersed_starts
 from vbdecide.references.convergence import RHAT_LIMIT, Limits
 from vbdecide.references.curvature import Curvature
 from vbdecide.references.mcmc.chains import Chain, checked_run, joined, too_many_divergences

@@ -13,7 +13,7 @@ from vbdecide.core.types import Array
 from vbdecide.distributions.densities import Gaussian
 from vbdecide.distributions.scale_matrix import pulled_back
 from vbdecide.numerics.guarded import GuardedDensity
-from vbdecide.numerics.mode_set import Peak
+from vbdecide.numerics.modes.peaks import Peak
 
 _MEMORY = 8
 _MOST_STEPS = 80

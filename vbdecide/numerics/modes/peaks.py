@@ -9,6 +9,10 @@ from scipy import special
 from vbdecide.core.types import Array
 from vbdecide.distributions.densities import Gaussian
 
+#: Modes whose mass is this many nats below the heaviest's are dropped.
+MASSLESS_NATS = 20.0
+#: Chains cross a valley of this depth by themselves.
+CROSSABLE_NATS = 2.0
 # A mode with a ten-thousandth of the mass.
 _NOTABLE_NATS = 9.2
 
