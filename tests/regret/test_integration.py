@@ -66,12 +66,21 @@ def clipped_in_place(draws, rng):
     return y
 
 
+def redrawn_if_zero(draws, rng):
+    y = rng.poisson(np.exp(draws["x"]))
+    return np.where(y, y, rng.poisson(1, len(y))) if np.any(y == 0) else y
+
+
 @pytest.mark.parametrize(
     ("simulate", "of", "known"),
     [
         (lambda d, rng: rng.normal(d["x"], 2), None, True),
-        (lambda d, rng: {"sales": rng.poisson(np.exp(d["x"])).astype(float)}, "sales", True),
-        (lambda d, rng: rng.gamma(2, np.exp(d["x"]))[:, None], "y", True),
+        (lambda d, rng: {"sales": rng.poisson(np.exp(d["x"])), "cost": rng.normal(d["x"])}, "sales", True),
+        (lambda d, rng: rng.gamma(2, np.exp(d["x"])[:, None]), "y", True),
+        (lambda d, rng: rng.poisson(8 + d["x"]), "where(y < 6, 0, y)", False),
+        (lambda d, rng: stats.poisson(8 + d["x"]), lambda d: d["y"] * (d["y"] > 5), False),
+        (lambda d, rng: stats.poisson(rng.gamma(2, np.exp(d["x"]))), None, False),
+        (redrawn_if_zero, None, False),
         (lambda d, rng: rng.normal(d["x"], 2), "2 * y", False),
         (lambda d, rng: rng.normal(d["x"] + 5.5, 1), "sqrt(y)", False),
         (lambda d, rng: np.maximum(rng.normal(d["x"], 1), -6), None, False),

@@ -17,10 +17,11 @@ from vbdecide.decisions.actions.choices import as_actions
 from vbdecide.decisions.chance import ChanceConstraint
 from vbdecide.decisions.problem import DecisionProblem
 from vbdecide.decisions.quantities.expression import Expression
-from vbdecide.decisions.quantities.generators import OutcomeGenerator, StratifiedGenerator
+from vbdecide.decisions.quantities.generators import StratifiedGenerator, SymbolicGenerator
 from vbdecide.decisions.quantities.indexing import Element
 from vbdecide.decisions.quantities.view import View
 from vbdecide.decisions.risks import Mean, Risk
+from vbdecide.distributions.outcomes import Outcomes
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -167,19 +168,38 @@ class Decision:
             rows = np.arange(start, min(start + max(1, at_once // repeats), view.n_draws))
             repeated = view.at(np.repeat(rows, repeats))
             rng = StratifiedGenerator([seed, 0 if shared else start], len(rows), repeats, shared)
-            parts.append(self.simulate_once(repeated, rng))
+            parts.append(self._simulate_once(repeated, rng))
             # The first rows show how many numbers a row reads and writes, which is the same on both sides.
             width = sum(map(len, repeated.used.values())) + sum(v[0].size for v in repeated.simulated.values())
             start, at_once = start + len(rows), min(_MOST_ROWS, _MOST_NUMBERS // width)
         return np.concatenate(parts)
 
-    def simulate_once(self, view: View, rng: OutcomeGenerator) -> Array:
-        """The quantity for one future outcome of each row. ``view`` keeps the outcomes."""
+    def outcome_distribution(self, view: View) -> Outcomes | None:
+        """The quantity's distribution given each draw, if it is an outcome that comes straight from a known one."""
+        rng = SymbolicGenerator()
+        try:
+            with np.errstate(all="ignore"):
+                named = self._predict(view, rng)
+            only = next(iter(named)) if self.of is None and len(named) == 1 else None
+            outcomes = rng.distribution_of(named.get(self.of.text if isinstance(self.of, Expression) else only))
+        except Exception:
+            # The simulator used a placeholder. A fault of its own is raised again when it is run with numbers.
+            return None
+        if outcomes is None or outcomes.shape[:1] != (view.n_draws,):
+            return None
+        return outcomes.column(0) if outcomes.shape[1:] == (1,) and self.units is None else outcomes
+
+    def _predict(self, view: View, rng: np.random.Generator) -> Mapping[Any, Any]:
+        """Each named outcome, as values or as a frozen distribution."""
         if not callable(self.predictive):
             raise InputError("predictive is not a function, so it needs a built-in model; pass model=... as well.")
         outcome = self.predictive.distribution(view) if hasattr(self.predictive, "distribution") else None
         outcome = self.predictive(view, rng) if outcome is None else outcome
-        named = outcome if isinstance(outcome, Mapping) else {OUTCOME: outcome}
+        return outcome if isinstance(outcome, Mapping) else {OUTCOME: outcome}
+
+    def _simulate_once(self, view: View, rng: StratifiedGenerator) -> Array:
+        """The quantity for one future outcome of each row. ``view`` keeps the outcomes."""
+        named = self._predict(view, rng)
         view.simulated = {
             name: np.asarray(rng.draw_frozen(values) if hasattr(values, "ppf") else values, dtype=float)
             for name, values in named.items()

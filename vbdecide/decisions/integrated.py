@@ -12,7 +12,6 @@ from vbdecide.core.types import Array
 from vbdecide.decisions.actions import Integers, Interval
 from vbdecide.decisions.decision import Decision
 from vbdecide.decisions.problem import DecisionProblem
-from vbdecide.decisions.quantities.generators import RecordingGenerator
 from vbdecide.decisions.quantities.view import View
 from vbdecide.decisions.risks import Mean
 from vbdecide.distributions.outcomes import Mixture, Outcomes
@@ -103,32 +102,23 @@ class SummedProblem(IntegratedProblem):
 
 
 def integrable_outcomes(decision: Decision, view: View) -> Outcomes | None:
-    """The distribution of the quantity given each draw, if it is known and the decision can be integrated over it.
-
-    It is known when the simulator makes one call for a known distribution, and the quantity is that call's result.
-    """
+    """The distribution of the quantity given each draw, if it is known and the decision can be integrated over it."""
     loss, actions = decision.loss, decision.actions
     if decision.risk != Mean() or decision.constraints:
         return None
-    recorder = RecordingGenerator()
-    try:
-        with np.errstate(all="ignore"):
-            quantity = decision.simulate_once(view.at(np.arange(view.n_draws)), recorder)
-    except (ValueError, ArithmeticError, IndexError):
-        # The far outcomes are ours. A fault of the simulator's own is raised again when it is run.
-        return None
-    if (outcomes := recorder.source_of(quantity)) is None or not np.isfinite(outcomes.variance).all():
+    outcomes = decision.outcome_distribution(view)
+    if outcomes is None or not np.isfinite(outcomes.variance).all():
         return None
     if loss.linear:
         return outcomes
-    if quantity.ndim != 1 + decision.has_units(quantity.shape[1:]):
+    if len(outcomes.shape) != 1 + decision.has_units(outcomes.shape[1:]):
         return None
     # Each draw's best action must come from a list, a closed form or a grid on a line.
     actions = loss.actions(()) if actions is None else actions
     listed, on_line = actions.options() is not None, hasattr(actions, "grid")
     if loss.integrable:
         return outcomes if listed or on_line or decision.actions is None else None
-    return outcomes if (listed or on_line) and outcomes.table_length * len(quantity) <= _LARGEST_TABLE else None
+    return outcomes if (listed or on_line) and outcomes.table_length * view.n_draws <= _LARGEST_TABLE else None
 
 
 def integrated_problems(

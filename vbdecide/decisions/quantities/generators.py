@@ -1,8 +1,7 @@
 """The random generators that a simulator is given: one stratifies its noise, and one notes what it asks for."""
 
 from abc import ABC, abstractmethod
-from operator import itemgetter
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 from scipy import special
@@ -10,94 +9,80 @@ from scipy import special
 from vbdecide.core.types import Array
 from vbdecide.distributions.outcomes import Outcomes, known_outcomes
 
-_EXTREME_LEVEL = 1e-12
 
-
-class OutcomeGenerator(np.random.Generator, ABC):
-    """A NumPy generator that draws counts, and any frozen SciPy distribution, through :meth:`draw`."""
+class _FamilyGenerator(np.random.Generator, ABC):
+    """A NumPy generator that takes counts as :class:`Outcomes`."""
 
     @abstractmethod
-    def draw(self, outcomes: Outcomes) -> Array:
-        """One value of each outcome."""
+    def _values(self, outcomes: Outcomes) -> Any:
+        """What the simulator gets for these outcomes."""
 
-    def draw_frozen(self, frozen: Any) -> Array:
-        """One value for each element of a frozen ``scipy.stats`` distribution's parameters."""
-        names = (frozen.dist.shapes or "").replace(",", " ").split()
-        given = dict(zip([*names, "loc", "scale"], frozen.args, strict=False)) | frozen.kwds
-        shapes = tuple(given[name] for name in names)
-        if (
-            outcomes := known_outcomes(frozen.dist, shapes, given.get("loc", 0.0), given.get("scale", 1.0))
-        ) is not None:
-            return self.draw(outcomes)
-        return np.asarray(frozen.ppf(self.random(np.broadcast_shapes(*map(np.shape, given.values())))))
-
-    def _draw_family(self, name: str, size: Any, *shapes: Any, location: Any = 0.0, scale: Any = 1.0) -> Any:
+    def _from_family(self, name: str, size: Any, *shapes: Any, location: Any = 0.0, scale: Any = 1.0) -> Any:
         from scipy import stats
 
-        outcomes = known_outcomes(family := getattr(stats, name), shapes, location, scale, size)
+        family = getattr(stats, name)
+        outcomes = known_outcomes(family, shapes, location, scale, size)
         if outcomes is None:
             return family.rvs(*shapes, location, scale, size, np.random.Generator(self.bit_generator))
-        values = self.draw(outcomes)
-        return (values.astype(int) if outcomes.discrete and np.all(values < 2**62) else values)[()]
+        return self._values(outcomes)
 
     def poisson(self, lam: Any = 1.0, size: Any = None) -> Any:
-        return self._draw_family("poisson", size, lam)
+        return self._from_family("poisson", size, lam)
 
     def binomial(self, n: Any, p: Any, size: Any = None) -> Any:
-        return self._draw_family("binom", size, n, p)
+        return self._from_family("binom", size, n, p)
 
     def negative_binomial(self, n: Any, p: Any, size: Any = None) -> Any:
-        return self._draw_family("nbinom", size, n, p)
+        return self._from_family("nbinom", size, n, p)
 
 
-class RecordingGenerator(OutcomeGenerator):
-    """Notes the distributions that a simulator draws from.
+class _Placeholder:
+    """Stands for random numbers without having any, so that whatever reads or changes them raises."""
 
-    It answers with a typical value of each, and with far quantiles for the first two draws, so that
-    whatever the simulator then does to them shows, be it only to clip a tail.
-    """
+    def __init__(self, outcomes: Outcomes) -> None:
+        self.outcomes = outcomes
+
+    def _refuse(self, *arguments: Any, **options: Any) -> NoReturn:
+        raise TypeError("These outcomes have not been drawn.")
+
+    __array__ = __bool__ = __eq__ = _refuse
+
+
+class SymbolicGenerator(_FamilyGenerator):
+    """Gives placeholders for outcomes. A simulator that returns one has provably done nothing else to the outcome."""
 
     def __init__(self) -> None:
         super().__init__(np.random.PCG64(0))
         self._unused_state = self.bit_generator.state
-        self._calls: list[tuple[Outcomes, Array]] = []
 
-    def draw(self, outcomes: Outcomes) -> Array:
-        if not outcomes.shape or not np.isfinite(outcomes.variance).all():
-            return outcomes.quantile(self.random(outcomes.shape))
-        values = np.array(outcomes.mean)
-        if outcomes.discrete:
-            values[::2], values[1::2] = np.floor(values[::2]), np.ceil(values[1::2])
-        for row, level in enumerate([_EXTREME_LEVEL, 1 - _EXTREME_LEVEL][: len(values)]):
-            values[row] = outcomes.map(itemgetter(row)).quantile(level)
-        self._calls.append((outcomes, values))
-        return values.copy()
-
-    def source_of(self, quantity: Array) -> Outcomes | None:
-        """The distribution of ``quantity``, if it is the result of the only call for random numbers."""
-        if len(self._calls) != 1 or self.bit_generator.state != self._unused_state:
+    def distribution_of(self, result: Any) -> Outcomes | None:
+        """The distribution of what a simulator returned, if it is known and no other noise went into it."""
+        if self.bit_generator.state != self._unused_state:
             return None
-        outcomes, values = self._calls[0]
-        same = len(values) == len(quantity) and np.array_equal(values.ravel(), quantity.ravel())
-        return outcomes.map(lambda parameter: parameter.reshape(quantity.shape)) if same else None
+        if isinstance(result, _Placeholder):
+            return result.outcomes
+        return _frozen_outcomes(result) if hasattr(result, "ppf") else None
+
+    def _values(self, outcomes: Outcomes) -> _Placeholder:
+        return _Placeholder(outcomes)
 
     def normal(self, loc: Any = 0.0, scale: Any = 1.0, size: Any = None) -> Any:
-        return self._draw_family("norm", size, location=loc, scale=scale)
+        return self._from_family("norm", size, location=loc, scale=scale)
 
     def lognormal(self, mean: Any = 0.0, sigma: Any = 1.0, size: Any = None) -> Any:
-        return self._draw_family("lognorm", size, sigma, scale=np.exp(mean))
+        return self._from_family("lognorm", size, sigma, scale=np.exp(mean))
 
     def exponential(self, scale: Any = 1.0, size: Any = None) -> Any:
-        return self._draw_family("expon", size, scale=scale)
+        return self._from_family("expon", size, scale=scale)
 
     def gamma(self, shape: Any, scale: Any = 1.0, size: Any = None) -> Any:
-        return self._draw_family("gamma", size, shape, scale=scale)
+        return self._from_family("gamma", size, shape, scale=scale)
 
     def beta(self, a: Any, b: Any, size: Any = None) -> Any:
-        return self._draw_family("beta", size, a, b)
+        return self._from_family("beta", size, a, b)
 
 
-class StratifiedGenerator(OutcomeGenerator):
+class StratifiedGenerator(_FamilyGenerator):
     """A NumPy generator for ``groups`` parameter draws, each repeated ``repeats`` times in a row.
 
     Uniform, normal, lognormal, exponential and count noise forms a Latin hypercube within each group,
@@ -136,4 +121,22 @@ class StratifiedGenerator(OutcomeGenerator):
         return -np.log(self._noise(size, scale)) * scale
 
     def draw(self, outcomes: Outcomes) -> Array:
+        """One value of each outcome."""
         return outcomes.quantile(self._noise(outcomes.shape or None))
+
+    def draw_frozen(self, frozen: Any) -> Array:
+        """One value for each element of a frozen ``scipy.stats`` distribution's parameters."""
+        if (outcomes := _frozen_outcomes(frozen)) is not None:
+            return self.draw(outcomes)
+        return np.asarray(frozen.ppf(self._noise(None, *frozen.args, *frozen.kwds.values())))
+
+    def _values(self, outcomes: Outcomes) -> Any:
+        counts = self.draw(outcomes)
+        return (counts.astype(int) if np.all(counts < 2**62) else counts)[()]
+
+
+def _frozen_outcomes(frozen: Any) -> Outcomes | None:
+    names = (frozen.dist.shapes or "").replace(",", " ").split()
+    given = dict(zip([*names, "loc", "scale"], frozen.args, strict=False)) | frozen.kwds
+    shapes = tuple(given[name] for name in names)
+    return known_outcomes(frozen.dist, shapes, given.get("loc", 0.0), given.get("scale", 1.0))
