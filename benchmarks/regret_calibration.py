@@ -190,7 +190,8 @@ class GridTruth:
         loss, regret = self.case.loss, max(self.risk(action) - self.least, 0)
         ratios = [regret / (0.05 * self.evpi)]
         if "risk" not in self.case.options and regret:
-            spread = np.std(loss(self.x, action) - loss(self.x, self.best)) * np.sqrt(np.size(action))
+            changes = len(np.setdiff1d(action, self.best)) if self.case.finite else np.size(action)
+            spread = np.std(loss(self.x, action) - loss(self.x, self.best)) * np.sqrt(changes)
             ratios.append((regret / (0.15 * spread)) ** (1 if self.case.finite else 2))
         if isinstance(loss, L.Quantile) and not self.case.options:
             ratios.append(level_ratio(np.mean(self.x <= action), loss.level))

@@ -52,6 +52,28 @@ def test_hopeless_alternatives_change_no_clear_verdict(lead, count, vagueness, k
     assert verdicts == {"affected" if lead > 0 else "safe"}
 
 
+@pytest.mark.parametrize("loss", [L.ChooseBest(), L.Portfolio()], ids=repr)
+def test_a_vague_rival_that_may_be_best_does_not_excuse_a_sure_loss(loss):
+    sds = np.r_[0.02, 0.02, np.full(30, 20)]
+    fit, reference = (
+        normal(1, np.r_[0.1, 0.3, np.full(30, -5)], sds),
+        normal(2, np.r_[0.3, 0.1, np.full(30, -0.3)], sds),
+    )
+    assert look(fit, loss, reference)[1].overall != "safe"
+
+
+def test_items_that_both_sides_pick_do_not_excuse_a_wrong_swap():
+    means, sds = np.r_[1, 0, np.full(49, 90), np.full(50, -20)], np.r_[np.ones(51), np.full(50, 30)]
+    assert look(normal(1, np.r_[-1, means[1:]], sds), L.TopK(50), normal(2, means, sds))[1].overall == "affected"
+
+
+@pytest.mark.parametrize("loss", [L.Quantile(0.05), lambda x, a: np.maximum(0.05 * (x - a), 0.95 * (a - x))])
+def test_a_constraint_that_does_not_bind_changes_no_verdict(loss):
+    fit, reference = evenly(stats.lognorm(1.2)), evenly(stats.lognorm(2))
+    for constraints in (), vb.ChanceConstraint(lambda x, a: a - x, 0.5):
+        assert look(fit, loss, reference, constraints=constraints)[1].overall == "affected"
+
+
 def test_a_unit_borrows_tolerance_only_on_a_common_scale():
     fit, reference = normal(1, [0, 0], [100, 0.15]), normal(2, [0, 0], [100, 1])
     assert look(fit, L.IntervalScore(0.95), reference)[1].units == ["safe", "affected"]

@@ -50,6 +50,10 @@ class DecisionProblem:
         weights = np.full(len(quantity), 1 / len(quantity)) if weights is None else weights
         return replace(self, quantity=quantity, weights=weights)
 
+    def unconstrained(self) -> Self:
+        """The same decision without its chance constraints."""
+        return replace(self, constraints=())
+
     def winsorised(self, action: Any) -> Self:
         """The problem with the same regret for ``action``, without far draws whose rounding error would swamp it."""
         if not self.follows_loss:
@@ -107,6 +111,15 @@ class DecisionProblem:
     def allows(self, action: Any) -> bool:
         """Whether ``action`` meets every constraint."""
         return all(p <= c.limit + 1e-12 for p, c in zip(self.violations(action), self.constraints, strict=True))
+
+    def constraints_bind(self, best: Any) -> bool:
+        """Whether the constraints rule out the action that would be best without them."""
+        if not self.constraints:
+            return False
+        try:
+            return not self.allows(self.unconstrained().solve(best))
+        except (FitError, InputError):  # Without them the risk falls for ever, or the loss is undefined.
+            return True
 
     def cost(self, action: Any) -> float:
         """The risk of ``action``, or infinity if it is not allowed."""

@@ -110,7 +110,10 @@ def assess(approx: DecisionDraws, reference: DecisionDraws, actions: list[Any], 
     decision, each = reference.decision, min(alpha, _MOST_ALPHA) / len(actions)
     solvable = replace(reference, problems=[_solvable(*pair) for pair in zip(reference.problems, actions, strict=True)])
     actions, regrets, evpis, tail_doubts = _estimates(approx, solvable, actions, each)
-    levels = levels_reached(reference, actions, [found.best for found in regrets], each)
+    best = [found.best for found in regrets]
+    # Where a constraint sets the best action, neither its level nor the spread of a gain says what matters.
+    bound = [problem.constraints_bind(action) for problem, action in zip(reference.problems, best, strict=True)]
+    levels = [None if bound[at] else level for at, level in enumerate(levels_reached(reference, actions, best, each))]
     stated = [level if decision.loss.states_level else None for level in levels]
     if decision.tolerance is None:
         tolerances, total_tolerance = default_tolerances(decision.loss, evpis, stated)
@@ -126,9 +129,8 @@ def assess(approx: DecisionDraws, reference: DecisionDraws, actions: list[Any], 
         if at in tail_doubts:
             doubt, growth = tail_doubts[at]
             unit = replace(unit, regret=replace(unit.regret, high=np.inf), doubt=doubt, growth=growth)
-        if decision.tolerance is None and not constraints:
-            size = np.size(reference.problems[at].actions.label(action))
-            tolerance, cap = capped(unit.tolerance, unit.regret, found.spread * np.sqrt(size), stated[at])
+        if decision.tolerance is None and not bound[at]:
+            tolerance, cap = capped(unit.tolerance, unit.regret, found.spread, stated[at])
             unit = replace(unit, tolerance=tolerance, cap=cap)
         if unit.is_open and not unit.doubt and not np.ptp(reference.problems[at].quantity, axis=0).any():
             unit = replace(unit, regret=replace(unit.regret, high=np.inf), doubt=Doubt.CONSTANT_QUANTITY, growth=30.0)

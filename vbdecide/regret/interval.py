@@ -25,15 +25,16 @@ _REFINEMENTS = 2
 class Regret:
     """The reference's best action, the regret, and the rival that comes closest to beating the action.
 
-    ``lead`` is how far the action is ahead of that rival, if it is. ``spread`` is the sd, over the
-    parameters, of the gain from switching to it.
+    ``lead`` is how far the action is ahead of that rival, if it is. ``spread`` is the sd over the parameters of the
+    gain from switching to it, times the root of the number of choices that this changes. Its lower limit allows for
+    another rival being the true best.
     """
 
     best: Any
     estimate: Estimate
     rival: Any
     lead: float
-    spread: float
+    spread: Estimate
 
 
 class _Gains:
@@ -80,10 +81,17 @@ class _Gains:
         self.means, self.residuals = sums.sum(axis=0), self.sample.residuals(sums)
 
     def spread(self, at: int, error: float) -> float:
-        """The sd over the parameters of one rival's gain, whose mean has this ``error``."""
-        gains = self.base - self.problem.risk.scores(self.problem.losses(self.rivals[at]), self.problem.weights)
+        """``Regret.spread`` for one rival, whose mean gain has this ``error``."""
+        problem, rival = self.problem, self.rivals[at]
+        gains = self.base - problem.risk.scores(problem.losses(rival), problem.weights)
         by_draw = np.repeat(gains.reshape(-1, self.repeats).mean(axis=1), self.repeats)
-        return float(gain_spread(self.sample, by_draw, error, self.parameter_draws))
+        sd = gain_spread(self.sample, by_draw, error, self.parameter_draws)
+        return float(sd * np.sqrt(max(problem.actions.changes(self.action, rival), 1)))
+
+    @property
+    def t_statistics(self) -> Array:
+        """Each rival's mean gain over its standard error."""
+        return np.asarray(self.means / np.maximum(np.linalg.norm(self.residuals, axis=0), self.rounding + 1e-300))
 
     def limits(self, sign: int, critical: Array | float, alpha: float) -> Array:
         """Each rival's upper (``sign`` 1) or lower (-1) limit."""
@@ -112,47 +120,91 @@ def regret(
     if (better := problem.improved(optima[0], action)) is not optima[0]:
         optima.insert(0, better)
     problem.require_slope(optima[0])
-    gains = _Gains(problem, sample, action, repeats, parameter_draws)
     critical = sample.critical_value(alpha)
-    rivals = problem.actions.rivals(problem, optima, action)
     loose, tight = _shifted_limits(problem, sample, optima[0], alpha)
-    if problem.constraints and not problem.actions.exhaustive:
-        surely = [tight.solve(optima[0])] if tight and _is_feasible(tight, rivals) else []
-        rivals += [action, loose.solve(optima[0]), *surely]
-    # An outcome that is integrated out fixes the best action more closely than its rows suggest.
-    for _ in range(int(np.log2(1 + sample.effective_size / len(sample.values)) / 2)):
-        rivals += problem.actions.rivals_around(optima[0], rivals) or []
-    gains.add(rivals)
+    gains = _Gains(problem, sample, action, repeats, parameter_draws)
+    gains.add(_first_rivals(problem, sample, optima, action, loose, tight))
     for attempt in range(_REFINEMENTS + 1):
-        upper = np.where([loose.allows(rival) for rival in gains.rivals], gains.limits(1, critical, alpha), -np.inf)
+        upper = np.where(_allowed(loose, gains.rivals), gains.limits(1, critical, alpha), -np.inf)
         # Where no rival can gain, the one to watch is the least surely beaten.
-        errors = np.linalg.norm(gains.residuals, axis=0)
-        closeness = np.where(upper != 0, gains.means / np.maximum(errors, gains.rounding + 1e-300), -np.inf)
-        leaders = list(dict.fromkeys([int(upper.argmax()), int(closeness.argmax())]))
+        highest, surest = int(upper.argmax()), int(np.where(upper != 0, gains.t_statistics, -np.inf).argmax())
         if attempt < _REFINEMENTS:
+            leaders = list(dict.fromkeys([highest, surest]))
             gains.add(_closer_rivals(loose, sample, gains.rivals, leaders, gains.residuals, critical))
 
-    plain = np.where([problem.allows(rival) for rival in gains.rivals], gains.means, -np.inf)
-    best, value = optima[0], problem.risk_of(action) - problem.risk_of(optima[0])
-    if plain.max() > value + 1e3 * gains.rounding:
-        best = gains.rivals[int(plain.argmax())]
-    value = float(plain.max())
-    order = problem.actions.order(gains.rivals)
-    lower = gains.limits(-1, simultaneous_critical_value(gains.residuals[:, order], sample, alpha), alpha)
-    low = float(np.where([bool(tight and tight.allows(rival)) for rival in gains.rivals], lower, -np.inf).max())
-    high = np.inf if _runs_off(problem, gains.rivals, upper, gains.rounding) else float(upper.max())
-    if tight and tight.allows(action):
-        low = max(low, 0.0)
-    if problem.allows(action) and value <= gains.rounding:
-        best, value = action, 0.0
-    high = 0.0 if abs(high) <= gains.rounding else high
-    if gains.rounding > 1e-6 * np.median(np.abs(gains.base[:: 1 + len(gains.base) // 1024])) > 0:
-        # A few losses are so vast that their rounding error could hide a regret that matters.
-        high += gains.rounding
-    closest = leaders[0] if high > 0 else leaders[-1]
+    best, value = _best_rival(gains, optima[0])
+    low, high = _lower_limit(gains, tight, alpha), _upper_limit(gains, upper)
+    closest = highest if high > 0 else surest
     lead = max(-float(gains.means[closest]), 0.0)
-    spread = gains.spread(closest, (upper[closest] - gains.means[closest]) / critical)
+    spread = _spread(gains, closest, low, upper, critical)
     return Regret(best, Estimate(value, min(low, value), max(high, value)), gains.rivals[closest], lead, spread)
+
+
+def _first_rivals(
+    problem: DecisionProblem,
+    sample: Sample,
+    optima: list[Any],
+    action: Any,
+    loose: DecisionProblem,
+    tight: DecisionProblem | None,
+) -> list[Any]:
+    """The action set's rivals, and the best actions under the :func:`_shifted_limits`."""
+    best, rivals = optima[0], problem.actions.rivals(problem, optima, action)
+    if problem.constraints and not problem.actions.exhaustive:
+        surely = [tight.solve(best)] if tight and any(map(tight.allows, rivals)) else []
+        rivals += [action, loose.solve(best), *surely]
+    # An outcome that is integrated out fixes the best action more closely than its rows suggest.
+    for _ in range(int(np.log2(1 + sample.effective_size / len(sample.values)) / 2)):
+        rivals += problem.actions.rivals_around(best, rivals) or []
+    return rivals
+
+
+def _allowed(problem: DecisionProblem | None, actions: list[Any]) -> list[bool]:
+    return [problem is not None and problem.allows(action) for action in actions]
+
+
+def _best_rival(gains: _Gains, optimum: Any) -> tuple[Any, float]:
+    """The best action and its gain. A rival replaces the search's ``optimum`` only if it is clearly better."""
+    problem, action = gains.problem, gains.action
+    means = np.where(_allowed(problem, gains.rivals), gains.means, -np.inf)
+    gain = float(means.max())
+    if problem.allows(action) and gain <= gains.rounding:
+        return action, 0.0
+    if gain > problem.risk_of(action) - problem.risk_of(optimum) + 1e3 * gains.rounding:
+        return gains.rivals[int(means.argmax())], gain
+    return optimum, gain
+
+
+def _lower_limit(gains: _Gains, tight: DecisionProblem | None, alpha: float) -> float:
+    """The largest simultaneous lower limit of the actions that are surely allowed."""
+    order = gains.problem.actions.order(gains.rivals)
+    lower = gains.limits(-1, simultaneous_critical_value(gains.residuals[:, order], gains.sample, alpha), alpha)
+    allowed = _allowed(tight, [*gains.rivals, gains.action])
+    return float(np.where(allowed, np.append(lower, 0.0), -np.inf).max())
+
+
+def _upper_limit(gains: _Gains, upper: Array) -> float:
+    """The largest of the rivals' ``upper`` limits; infinite if it is still rising at the last rival on an open line."""
+    high, highest = float(upper.max()), gains.rivals[int(upper.argmax())]
+    is_peak = high > gains.rounding and np.sum(upper >= high * (1 - 1e-9)) == 1
+    if is_peak and gains.problem.actions.extends_beyond(highest, gains.rivals):
+        return np.inf
+    high = 0.0 if abs(high) <= gains.rounding else high
+    typical_loss = np.median(np.abs(gains.base[:: 1 + len(gains.base) // 1024]))
+    # A few losses may be so vast that their rounding error could hide a regret that matters.
+    return high + gains.rounding if gains.rounding > 1e-6 * typical_loss > 0 else high
+
+
+def _spread(gains: _Gains, closest: int, low: float, upper: Array, critical: float) -> Estimate:
+    """``Regret.spread``, where regret is at least ``low`` and each rival's gain at most ``upper``."""
+    problem, errors = gains.problem, (upper - gains.means) / critical
+    spread = least = gains.spread(closest, errors[closest])
+    may_be_best = upper > max(low, gains.rounding)
+    # Among separate alternatives a vague one has the highest limit, and must not excuse the sure gain of another.
+    if problem.quantity.ndim > 1 and (problem.loss.linear or not problem.actions.continuous) and may_be_best.any():
+        surest = int(np.where(may_be_best, gains.t_statistics, -np.inf).argmax())
+        least = min(spread, gains.spread(surest, errors[surest]) * upper[closest] / upper[surest])
+    return Estimate(spread, least, spread)
 
 
 def gain_spread(sample: Sample, gains: Array, error: Array | float, parameter_draws: float) -> Array:
@@ -191,13 +243,6 @@ def simultaneous_critical_value(residuals: Array, sample: Sample, alpha: float) 
     return np.asarray(special.stdtrit(sample.degrees_of_freedom, 1 - alpha / 2 / np.maximum(tests, 1)))
 
 
-def _runs_off(problem: DecisionProblem, rivals: list[Any], upper: Array, rounding: float) -> bool:
-    """Whether the upper limit is still rising at the last rival on an open line."""
-    if upper.max() <= rounding or np.sum(upper >= upper.max() * (1 - 1e-9)) > 1:
-        return False
-    return problem.actions.extends_beyond(rivals[int(upper.argmax())], rivals)
-
-
 def violation_estimates(problem: DecisionProblem, sample: Sample, action: Any, alpha: float) -> list[Estimate]:
     """The probability that ``action`` breaks each constraint."""
     estimates = []
@@ -225,7 +270,3 @@ def _shifted_limits(
             tight.append(replace(constraint, limit=limit - error))
     sure = replace(problem, constraints=tuple(tight)) if len(tight) == len(loose) else None
     return replace(problem, constraints=tuple(loose)), sure
-
-
-def _is_feasible(problem: DecisionProblem, actions: list[Any]) -> bool:
-    return any(problem.allows(action) for action in actions)

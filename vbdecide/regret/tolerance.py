@@ -52,10 +52,10 @@ class Level:
 
 
 def levels_reached(reference: DecisionDraws, actions: list[Any], best: list[Any], alpha: float) -> list[Level | None]:
-    """Each unit's level, where its ``best`` action is known to be a quantile or two."""
+    """Each unit's level, where its ``best`` action is a quantile or two unless a constraint binds."""
     problem, sample = reference.problems[0], reference.sample
     loss = problem.loss
-    if loss.promised_level is None or not problem.follows_loss:
+    if loss.promised_level is None or not problem.unconstrained().follows_loss:
         return [None] * len(actions)
     promised, band, levels = loss.promised_level, loss.level_band(TOLERATED_SHARE), []
     # Block sums say little of an event that was seen a few times or never.
@@ -84,13 +84,12 @@ def default_tolerances(
     return [Estimate(max(t.value, mean.value), max(t.low, mean.low), max(t.high, mean.high)) for t in own], total
 
 
-def capped(tolerance: Estimate, regret: Estimate, spread: float, level: Level | None) -> tuple[Estimate, Cap | None]:
-    """The default ``tolerance``, lowered only if a cap makes the verdict on ``regret`` worse.
-
-    ``spread`` is the sd of the loss difference, times the root of the number of values that an action sets.
-    """
-    cap, most = None, _TOLERATED_SDS * spread
-    lowered = Estimate(min(tolerance.value, most), min(tolerance.low, most), min(tolerance.high, most))
+def capped(tolerance: Estimate, regret: Estimate, spread: Estimate, level: Level | None) -> tuple[Estimate, Cap | None]:
+    """The default ``tolerance``, lowered only if a cap makes the verdict on ``regret`` worse."""
+    cap, by_spread = None, spread.scaled(_TOLERATED_SDS)
+    lowered = Estimate(
+        min(tolerance.value, by_spread.value), min(tolerance.low, by_spread.low), min(tolerance.high, by_spread.high)
+    )
     if _is_stricter(lowered, tolerance, regret):
         tolerance, cap = lowered, Cap.SPREAD
     if level is not None and (error := level.error).high > 1:
@@ -107,4 +106,5 @@ def capped(tolerance: Estimate, regret: Estimate, spread: float, level: Level | 
 
 
 def _is_stricter(lowered: Estimate, tolerance: Estimate, regret: Estimate) -> bool:
-    return regret.within(lowered) < regret.within(tolerance) or regret.exceeds(lowered) > regret.exceeds(tolerance)
+    no_longer_safe = regret.within(tolerance) and not regret.within(lowered)
+    return no_longer_safe or (regret.exceeds(lowered) and not regret.exceeds(tolerance))

@@ -65,9 +65,9 @@ def _regrets(
     upper = np.where((means == 0) & (above == 0), -np.inf, means + above)
     closest = upper.argmax(axis=0)
     closest_rivals = rivals[closest, ..., units]
-    spreads = gain_spread(
-        sample, base - loss(quantity, closest_rivals.T), above[closest, units] / critical, sample.effective_size
-    )
+    gains, errors = base - loss(quantity, closest_rivals.T), above[closest, units] / critical
+    changes = (chosen != closest_rivals).reshape(len(units), -1).sum(axis=1)
+    spreads = gain_spread(sample, gains, errors, sample.effective_size) * np.sqrt(np.maximum(changes, 1))
     values, leads = np.maximum(means[0], 0), np.maximum(-means[closest, units], 0)
     lows, highs = np.clip((means - below).max(axis=0), 0, values), np.maximum(upper.max(axis=0), values)
     best, rival = (
@@ -76,4 +76,4 @@ def _regrets(
     estimates = map(Estimate, values, lows, highs)
     # Each of these losses is zero when the draw is known.
     evpis = map(Estimate, *np.maximum(sample.limits(loss(quantity, rivals[0])), 0))
-    return list(zip(map(Regret, best, estimates, rival, leads, spreads), evpis, strict=True))
+    return list(zip(map(Regret, best, estimates, rival, leads, map(Estimate.exact, spreads)), evpis, strict=True))

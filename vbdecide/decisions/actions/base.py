@@ -156,6 +156,10 @@ class ActionSet(ABC):
         """How far from ``action`` a search for it may end, in each element; None if that is too little to matter."""
         return None
 
+    def changes(self, one: Any, other: Any) -> int:
+        """How many separate choices a switch between two actions makes."""
+        return np.size(self.label(one))
+
     def order(self, rivals: list[Any]) -> Array:
         """Positions in ``rivals`` that put like actions next to each other."""
         return np.arange(len(rivals))

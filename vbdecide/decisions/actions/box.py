@@ -106,6 +106,9 @@ class Box(ActionSet):
         scale = Scale.at(problem, self._searched(problem), action)
         return _RESOLUTION * np.minimum(scale.lengths, np.abs(action).max()) if scale.walled else None
 
+    def changes(self, one: Any, other: Any) -> int:
+        return int(np.count_nonzero(one != other))
+
     def least_losses(self, problem: Objective, best: Any) -> Array | None:
         if problem.estimates and not problem.constraints and self.region.is_box:
             return problem.losses(self.nearest(problem.quantity))

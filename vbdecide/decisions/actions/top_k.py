@@ -96,6 +96,9 @@ class TopK(ActionSet):
         others = np.setdiff1d(np.arange(self.n), action)
         return [np.sort(np.append(np.delete(action, i), other)) for i in range(self.k) for other in others]
 
+    def changes(self, one: Any, other: Any) -> int:
+        return len(np.setdiff1d(one, other))
+
     def options(self) -> list[Any] | None:
         return self.subsets() if self._few else None
 
