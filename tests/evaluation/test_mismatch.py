@@ -6,7 +6,8 @@ import pytest
 
 import vbdecide as vb
 from vbdecide.core.draws import Source
-from vbdecide.evaluation.mismatch import check_same_posterior, label_switching
+from vbdecide.evaluation.label_switching import label_switching
+from vbdecide.evaluation.mismatch import check_same_posterior
 
 
 def normal_sample(mean, sd=1.0, n=1000, seed=0):
@@ -134,3 +135,7 @@ def test_coefficients_that_overlap_are_not_switched_components(size):
         means, sds = rng.normal(0, 2, size), np.exp(rng.normal(-0.5, 1, size))
         fit, reference = (vb.Draws(means + scale * sds * rng.standard_t(4, (400, size))) for scale in (0.3, 1))
         assert label_switching(vb.Decision("squared", "theta"), fit, reference) is None
+
+
+def test_the_variable_named_is_one_that_the_quantity_reads():
+    assert label_switching(vb.Decision("squared", "weights[1]"), mixture(0, 0), mixture(0.5, 1)).variable == "weights"

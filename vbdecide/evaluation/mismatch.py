@@ -86,7 +86,7 @@ def _spread_rows(draws: Draws, most: int) -> Draws:
     return draws if draws.n_draws <= most else draws.rows(np.arange(most) * draws.n_draws // most)
 
 
-def _points(model: BaseModel, draws: Draws) -> Array | None:
+def unconstrained(model: BaseModel, draws: Draws) -> Array | None:
     """The draws on a model's unconstrained scale; None if they are not of its parameters."""
     if not model.has_density or not set(model.parameter_names) <= set(draws):
         return None
@@ -102,11 +102,11 @@ def _log_density(draws: Draws, model: BaseModel | None) -> Array | None:
     """What was recorded with the draws, or else what their model gives."""
     if draws.source.log_density is not None:
         return draws.source.log_density
-    return None if model is None or (z := _points(model, draws)) is None else model.logp(z)
+    return None if model is None or (z := unconstrained(model, draws)) is None else model.logp(z)
 
 
 def _differences(model: BaseModel, draws: Draws, own_model: BaseModel | None) -> Array | None:
-    if (theirs := _log_density(draws, own_model)) is None or (z := _points(model, draws)) is None:
+    if (theirs := _log_density(draws, own_model)) is None or (z := unconstrained(model, draws)) is None:
         return None
     differences = model.logp(z) - theirs
     return differences if np.isfinite(differences).all() else None
@@ -130,7 +130,7 @@ def _is_of_another_density(model: BaseModel, reference: Reference) -> bool:
         return False
     # One half of the draws chooses the fields, so that the other half tests them without bias.
     half = draws.n_draws // 2
-    z = np.asarray(_points(model, draws))
+    z = np.asarray(unconstrained(model, draws))
     gradients = model.logp_and_grad(z)[1]
     offsets = z - np.median(z[:half], axis=0)
     # The identities fail at a wall in the density.
@@ -232,10 +232,10 @@ def _relabelled_modes(model: BaseModel, draws: Draws) -> Iterator[Draws]:
         rotated = parameters.replace(
             dict(parameters) | {name: np.roll(draws[name], 1, at) for name, at in axes.items()}
         )
-        before, after = (_points(model, side.thinned(2)) for side in (parameters, rotated))
+        before, after = (unconstrained(model, side.thinned(2)) for side in (parameters, rotated))
         if before is None or after is None or not np.allclose(model.logp(before), model.logp(after), rtol=1e-9):
             continue
-        if (z := _points(model, rotated)) is not None:
+        if (z := unconstrained(model, rotated)) is not None:
             values = model.to_draws(z)
             yield draws.replace({name: values.get(name, own) for name, own in draws.items()})
 
