@@ -63,7 +63,7 @@ def test_weighted_quantile_agrees_with_numpy(seed, level, equal):
     rng = np.random.default_rng(seed)
     values, weights = rng.normal(size=57), np.full(57, 1 / 57) if equal else rng.dirichlet(np.ones(57))
     assert weighted_quantile(values, weights, level) == np.quantile(
-        values, level, weights=weights, method="inverted_cdf"
+        values, level, weights=None if equal else weights, method="inverted_cdf"
     )
 
 

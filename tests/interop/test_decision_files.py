@@ -27,7 +27,7 @@ def test_a_dash_is_a_minus_except_in_a_name(read):
         ('of =\u00a0"a"', r"line 3.*\\xa0"),
         ("of = \u201ca\u201d", r"line 3.*\\u201c"),
         ('tolerance = "5%"', "loss's units"),
-        ("actions = " + "[" * 5000, "nested too deep"),
+        ("actions = " + "[" * 200_000, "nested too deep"),
     ],
     ids=["no-break space", "curly quotes", "percent", "nesting"],
 )

@@ -66,3 +66,27 @@ def test_repeated_draws_without_labels_are_refused_unless_they_are_stacked_chain
     with pytest.raises(vb.InputError, match="draw numbers repeat"):
         as_draws(pd.DataFrame({"draw": np.arange(40) // 2, "x": x}))
     assert as_draws(pd.DataFrame({"draw": np.arange(40) % 20, "x": x})).chain_lengths == (20, 20)
+
+
+@pytest.mark.parametrize("sites", [["north", "south", "east"], [1, 2, 3]])
+@pytest.mark.parametrize("lay_out", [np.tile, np.repeat])
+def test_labelled_rows_without_draw_numbers_are_refused_and_not_pooled(read_text, sites, lay_out):
+    frame = pd.DataFrame({"effect": RNG.normal(size=120), "site": lay_out(sites, 40)})
+    for table in frame, frame[:-1], frame.assign(draw=range(120)):
+        with pytest.raises(vb.InputError, match="'site' sorts the rows into groups"):
+            as_draws(table)
+    with pytest.raises(vb.InputError, match="'site' sorts the rows into groups"):
+        read_text(frame.to_csv(index=False))
+
+
+def test_text_labels_are_seen_in_a_large_file_though_not_asked_for(read_text, every_file_is_large):
+    frame = pd.DataFrame({"effect": RNG.normal(size=120), "site": ["north", "south"] * 60})
+    with pytest.raises(vb.InputError, match="'site' sorts the rows into groups"):
+        read_text(frame.to_csv(index=False), variables=["effect"])
+
+
+def test_discrete_variables_and_notes_on_chains_are_not_labels():
+    chain = np.arange(400) // 100
+    columns = {"x": RNG.normal(size=400), "coin": RNG.permutation(400) % 2, "stuck": np.arange(400) // 70 > 0}
+    frame = pd.DataFrame(columns | {"chain": chain, "file": [f"run {at}" for at in chain], "tool": "ours"})
+    assert list(as_draws(frame)) == [*columns]

@@ -169,7 +169,8 @@ def test_a_header_under_a_title_is_not_taken_for_units(read_text):
 
 
 def test_labels_that_are_also_statistics_lose_no_draws(read_text):
-    rows = [f"{('min', 'max', 'low', 'total')[i % 4]},{i}.5" for i in range(400)]
+    labels = np.random.default_rng(0).choice(["min", "max", "low", "total"], 399).tolist()
+    rows = [f"{label},{i}.5" for i, label in enumerate([*labels, "total"])]
     assert read_text("\n".join(["scenario,x", *rows])).n_draws == 400
 
 

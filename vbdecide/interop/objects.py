@@ -105,7 +105,7 @@ def as_model(obj: Any) -> BaseModel:
     if is_a(obj, "pymc", "Model"):
         return bambi.from_graph(obj)
     if is_a(obj, "bambi", "Model"):
-        return bambi.BambiModel(obj)
+        return bambi.from_spec(obj)
     if is_a(obj, "cmdstanpy", "CmdStanModel"):
         return from_cmdstanpy(obj)
     if isinstance(obj, tuple) and len(obj) == 2:
@@ -141,7 +141,7 @@ def from_pymc(obj: Any, *, derived: Collection[str] | None = None) -> BaseModel 
         Whichever ``obj`` is.
     """
     if is_a(obj, "bambi", "Model"):
-        return bambi.BambiModel(obj, derived=derived)
+        return bambi.from_spec(obj, derived)
     if is_a(obj, "pymc", "Model"):
         return bambi.from_graph(obj, derived)
     fit = obj.approx if is_a(obj, "pymc", "Inference") else obj

@@ -5,6 +5,7 @@ from scipy import special, stats
 import vbdecide as vb
 from tests.interop.checks import check_model, points
 from vbdecide.interop import as_approximation, from_jax, from_numpyro, from_numpyro_guide
+from vbdecide.interop.adapters.jax import array_views
 
 numpyro = pytest.importorskip("numpyro")
 jax = pytest.importorskip("jax")
@@ -115,7 +116,20 @@ def shifted(x):
     return x + SHARED
 
 
-def test_double_and_single_precision_never_meet_on_one_array():
+def test_an_object_that_is_its_own_copy_is_not_edited():
+    class Singleton:
+        def __copy__(self):
+            return self
+
+    data = Singleton()
+    data.rows = rows = np.float32([1, 2])
+    from_jax(lambda v: -((v["x"] - data.rows) ** 2).sum(), {"x": vb.real()})
+    assert data.rows is rows
+
+
+def test_double_and_single_precision_never_meet_on_one_array(monkeypatch):
+    # As when this package is installed among the other libraries.
+    monkeypatch.setattr(array_views, "_LIBRARY_FOLDERS", (*array_views._LIBRARY_FOLDERS, *vb.__path__))
     holder, enclosed, passed = Holder(), Y / 3, Y / 7
     holder.rows = Y / 11
 

@@ -172,7 +172,7 @@ def test_bambi_variables_and_predictions_are_those_of_its_summaries(bambi, formu
     theirs = spec.backend._clean_results(raw.copy(), True, False)
     for name in ours:
         np.testing.assert_allclose(ours[name], theirs.posterior[name][0])
-    q = as_approximation(fit)
+    q = as_approximation(fit, spec)
     check_model(q.model, points(q.model))
     assert (q.tool, set(q.sample(2, 0))) == ("bambi", set(ours))
     np.testing.assert_allclose(q.model.constrain(q.model.unconstrain(ours))["Intercept"], ours["Intercept"])
@@ -182,6 +182,26 @@ def test_bambi_variables_and_predictions_are_those_of_its_summaries(bambi, formu
     else:
         # The PyMC model's own means do not depend on how the intercept is reported.
         np.testing.assert_allclose(simulate.distribution(as_approximation(theirs)).median(), raw.posterior["mu"][0])
+
+
+def test_a_bambi_fit_without_its_model_withholds_the_intercept(bambi):
+    def fitted(spec):
+        return spec.fit(inference_method="vi", n=2, random_seed=0, progressbar=False)
+
+    spec, twin, other = (bambi.Model("y ~ x", data) for data in (FRAME, FRAME, FRAME.assign(x=X**2)))
+    fit = fitted(spec)
+    alone = as_approximation(fit)
+    check_model(alone.model, points(alone.model))
+    ours, full = alone.sample(4, 0), as_approximation(fit, twin).sample(4, 0)
+    np.testing.assert_allclose(ours["Intercept_centred"], full["Intercept"] + FRAME.x.mean() * full["x"])
+    with pytest.raises(vb.InputError, match="model="):
+        ours["Intercept"]
+    with pytest.raises(vb.InputError, match="model="):
+        alone.model.predictive(FRAME)
+    assert "Intercept" not in as_approximation(fit, other).sample(4, 0)
+    twin.set_alias({"Intercept": "level"})
+    with pytest.raises(vb.InputError, match="model="):
+        as_approximation(fitted(twin))
 
 
 def test_each_new_bambi_group_has_its_own_effect_from_the_prior(bambi):

@@ -1,4 +1,5 @@
 import pickle
+from types import SimpleNamespace
 
 import cloudpickle
 import numpy as np
@@ -8,6 +9,7 @@ from scipy import special, stats
 import vbdecide as vb
 from tests.interop.checks import check_model, points
 from vbdecide.interop import as_approximation, as_draws, as_model
+from vbdecide.interop.adapters.pymc import graphs
 
 pm = pytest.importorskip("pymc")
 Y = np.random.default_rng(0).normal(1, 2, 20)
@@ -165,3 +167,30 @@ def test_judging_leaves_the_next_draws_as_they_were():
         return fit.sample_dict_fn(5)["scale_log__"]
 
     np.testing.assert_array_equal(next_draws(True), next_draws(False))
+
+
+def test_a_density_is_compiled_again_only_if_the_model_or_its_data_changed(monkeypatch):
+    pytest.importorskip("numba")
+    built = []
+
+    def instead_of_numba(build, example):
+        built.append(function := build(mode="FAST_COMPILE"))
+        return SimpleNamespace(get_shared=list, vm=SimpleNamespace(jit_fn=function))
+
+    def compilations_after_use():
+        with monkeypatch.context() as patch:
+            converted = as_model(model)
+            patch.setattr(pytensor.config, "mode", "FAST_RUN")
+            return converted.logp(np.zeros((1, 1)))[0], len(built)
+
+    pytensor = pytest.importorskip("pytensor")
+    monkeypatch.setattr(graphs, "_with_numba", instead_of_numba)
+    monkeypatch.setattr(graphs, "_COMPILED", [])
+    with pm.Model() as model:
+        pm.Normal("y", mu := pm.Normal("mu"), observed=pm.Data("rows", [0.0]))
+        at_zero = 2 * stats.norm.logpdf(0)
+        assert compilations_after_use() == compilations_after_use() == (pytest.approx(at_zero), 1)
+        pm.set_data({"rows": [2.0]})
+        assert compilations_after_use() == (pytest.approx(at_zero - 2), 2)
+        pm.Potential("tilt", mu + 1)
+        assert compilations_after_use() == (pytest.approx(at_zero - 1), 3)

@@ -104,7 +104,7 @@ def from_frame(frame: Any, request: Request, name: str = "the DataFrame") -> Raw
     if levels := [level for level in frame.index.names if level is not None and level not in frame.columns]:
         frame = frame.reset_index(levels)
     names = [_column_name(label) for label in frame.columns]
-    header = Header(names, request, name)
+    header = Header(names, request, name, has_text=any(dtype.kind == "O" for dtype in frame.dtypes))
     values, words, problems, blocks = np.full((len(header.needed), len(frame)), np.nan), {}, {}, {}
     for row, at in zip(values, header.needed.tolist(), strict=True):
         column = frame.iloc[:, at]

@@ -109,7 +109,9 @@ def _read(source: _Lines, request: Request) -> RawDraws:
     if not (rest := head[dialect.start :]):
         raise InputError(f"{source.name} holds no draws; check that the fit finished.")
     stan = any("stan_version" in text for _, text in source.comments)
-    header = Header(dialect.names, request, source.name, dialect.header_line, model=stan, base=1 if stan else None)
+    has_text = not stan and any(number(cell, dialect.mark) is None for cell in split(rest[0][1], dialect.delimiter))
+    base = 1 if stan else None
+    header = Header(dialect.names, request, source.name, dialect.header_line, model=stan, base=base, has_text=has_text)
     cells, line_numbers = _parse(rest, source, dialect, header)
     comments = [(max(0, above - dialect.start), text) for above, text in source.comments]
     if by_stan and source.unended and not stan_csv.ends_whole(source.unended, len(line_numbers), comments):

@@ -56,11 +56,26 @@ def _rebuilt(obj: Any, seen: dict[int, Any]) -> Any:
         return obj if (new := with_array_views(obj.__wrapped__, seen)) is obj.__wrapped__ else new
     if isinstance(obj, list | tuple) and (changed := _views(dict(enumerate(obj)), seen)):
         return getattr(obj, "_make", type(obj))(changed.get(at, item) for at, item in enumerate(obj))
-    if isinstance(obj, dict) and (changed := _views(obj, seen)):
-        (obj := copy(obj)).update(changed)
-    elif _holds_users_data(obj) and (changed := _views(vars(obj), seen)):
-        vars(obj := copy(obj)).update(changed)
+    if isinstance(obj, dict) or _holds_users_data(obj):
+        return _rebuilt_holder(obj, seen)
     return obj
+
+
+def _rebuilt_holder(obj: Any, seen: dict[int, Any]) -> Any:
+    """A copy of a dict with other items, or of an object with other attributes."""
+
+    def contents(holder: Any) -> dict[Any, Any]:
+        return holder if isinstance(holder, dict) else vars(holder)
+
+    # Dropping a copy would run the finaliser on what the original still uses.
+    if hasattr(type(obj), "__del__") or not (changed := _views(contents(obj), seen)):
+        return obj
+    new = copy(obj)
+    # The copy of a singleton, or of an object that shares its state, is the user's own.
+    if contents(new) is contents(obj):
+        return obj
+    dict.update(contents(new), changed)
+    return new
 
 
 def _rebuilt_function(function: FunctionType, seen: dict[int, Any]) -> FunctionType:
@@ -88,8 +103,10 @@ def _is_library(scope: Mapping[str, Any]) -> bool:
 
 
 def _holds_users_data(obj: Any) -> bool:
-    """Whether ``obj`` is an instance of the user's own class, a namespace, or a NumPyro handler or distribution."""
+    """Whether ``obj`` is of the user's own class, a namespace, or one of NumPyro's or our wrappers of a model."""
     if isinstance(obj, type) or not hasattr(obj, "__dict__"):
         return False
+    if isinstance(obj, SimpleNamespace) or is_a(obj, "numpyro") or is_a(obj, "vbdecide.interop"):
+        return True
     module = sys.modules.get(type(obj).__module__)
-    return isinstance(obj, SimpleNamespace) or is_a(obj, "numpyro") or not (module and _is_library(vars(module)))
+    return not (module and _is_library(vars(module)))

@@ -1,5 +1,8 @@
 """Copies of a model's PyTensor graphs, compiled for this library's use. The user's own are never changed."""
 
+import hashlib
+import pickle
+from collections import deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from copy import deepcopy
 from functools import partial
@@ -14,6 +17,8 @@ from vbdecide.interop.adapters.base import is_a
 
 # Intermediate results are taken to be no larger, for each draw, than the largest constant or output.
 _CELLS_AT_ONCE = 2**21
+# The latest Numba functions, by their graphs' signatures: enough for one model's posterior, prior and weighted form.
+_COMPILED: deque[tuple[list[Any], Any]] = deque(maxlen=3)
 
 
 def ancestors(outputs: Iterable[Any], ends: Iterable[Any] = ()) -> list[Any]:
@@ -131,13 +136,22 @@ class Density:
         import pytensor
         from pymc.pytensorf import compile, rewrite_pregrad
 
+        # A mode that the user chose, such as FAST_COMPILE, is kept.
+        prefers_numba = pytensor.config.mode in ("Mode", "FAST_RUN", "NUMBA") and find_spec("numba")
+        signature = _signature(density, [z, *shared]) if prefers_numba else []
+        self._call: Any = next((function for known, function in list(_COMPILED) if known == signature), None)
+        if self._call is not None:
+            return
         density = rewrite_pregrad(density)
         gradient = pytensor.grad(density, z, disconnected_inputs="ignore")
         build = partial(compile, [z, *shared], [density, gradient], 0, on_unused_input="ignore", trust_input=True)
-        # A mode that the user chose, such as FAST_COMPILE, is kept.
-        prefers_numba = pytensor.config.mode in ("Mode", "FAST_RUN", "NUMBA") and find_spec("numba")
-        fastest = _with_numba(build, [np.zeros(v.type.shape) for v in (z, *shared)]) if prefers_numba else None
-        self._call = fastest or build(mode=None)
+        function = _with_numba(build, [np.zeros(v.type.shape) for v in (z, *shared)]) if prefers_numba else None
+        if function is None or function.get_shared():
+            self._call = function or build(mode=None)
+        else:
+            # The bare function holds no state, so models and threads can share it.
+            self._call = function.vm.jit_fn
+            _COMPILED.append((signature, self._call))
 
     def __call__(self, z: Array, *shared: Array) -> tuple[Array, Array]:
         density, gradient, call = np.empty(len(z)), np.empty(z.shape), self._call
@@ -147,8 +161,20 @@ class Density:
         return density, gradient
 
 
+def _signature(output: Any, inputs: list[Any]) -> list[Any]:
+    """A description that two graphs share only if they compute the same function of their inputs."""
+    numbers = {variable: at for at, variable in enumerate(dict.fromkeys([*inputs, *ancestors([output])]))}
+
+    def origin(variable: Any) -> Any:
+        if variable.owner:
+            return variable.owner.op, variable.index, [numbers[parent] for parent in variable.owner.inputs]
+        return hashlib.sha256(pickle.dumps(variable.data)).digest() if is_a(variable, "pytensor", "Constant") else None
+
+    return [(variable.type, origin(variable)) for variable in numbers]
+
+
 def _with_numba(build: Callable[..., Any], example: Sequence[Array]) -> Any:
-    """The bare Numba function, which makes one call where PyTensor's C backend makes one for each operation.
+    """The function compiled with Numba, which makes one call where PyTensor's C backend makes one for each operation.
 
     It is None for a graph that Numba cannot compile.
     """
@@ -160,4 +186,4 @@ def _with_numba(build: Callable[..., Any], example: Sequence[Array]) -> Any:
             function(*example)
     except (NotImplementedError, NumbaError):
         return None
-    return function if function.get_shared() else function.vm.jit_fn
+    return function

@@ -1,9 +1,11 @@
 """Stan models, through BridgeStan."""
 
 import ctypes
+import logging
 import os
 import zlib
 from collections.abc import Collection
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -38,11 +40,18 @@ def from_bridgestan(model: Any, data: Any = None, *, derived: Collection[str] | 
     """
     if isinstance(model, str | os.PathLike):
         bridgestan = require("bridgestan", "stan")
+        path = Path(model)
+        if path.suffix == ".stan" and path.is_file() and not path.with_name(f"{path.stem}_model.so").exists():
+            logging.getLogger("vbdecide").warning("Compiling %s with BridgeStan, once; it can take minutes.", path.name)
         try:
             model = bridgestan.StanModel(model, data, warn=False)
-        except (OSError, RuntimeError, ValueError) as error:
+        # A library built from older sources than the Python package lacks some of its symbols.
+        except (AttributeError, OSError, RuntimeError, ValueError) as error:
             cause = " ".join(str(error).split())[-300:]
-            raise InputError(f"BridgeStan cannot load {model} ({cause}); check it, its data and BRIDGESTAN.") from error
+            raise InputError(
+                f"BridgeStan cannot load {model} ({cause}); check it, its data, and that BRIDGESTAN names the sources "
+                f"of version {bridgestan.__version__}."
+            ) from error
     elif data is not None:
         raise InputError("A bridgestan.StanModel already holds its data; leave data out.")
     return StanModel(model, derived)

@@ -43,6 +43,8 @@ class Header:
     roles
         The columns that may hold the chain, the draw's number, the log weight and so on, the likeliest first.
         Where the names are a ``model``'s own, only those that end in two underscores can have a role.
+    may_be_long
+        The table could be in long form. If it also numbers its draws or ``has_text``, all its columns are loaded.
     stacked
         The columns of names and of values, if all variables are stacked in one.
     """
@@ -56,6 +58,7 @@ class Header:
         *,
         model: bool = False,
         base: int | None = None,
+        has_text: bool = False,
     ) -> None:
         self.name, self.origin = name, name if line is None else f"{name}, line {line}"
         if len(names) > _MOST_COLUMNS:
@@ -64,11 +67,12 @@ class Header:
         keys = [name.lower().strip("._").replace(" ", "_").replace(".", "_").replace("-", "_") for name in self.names]
         if "mean" in keys and set(keys) & {"r_hat", "rhat", "ess_bulk", "n_eff", "hdi_3%", "2_5%"}:
             raise InputError(f"{self.origin}: this is a summary of a fit, not its draws; pass one draw a row.")
+        self.may_be_long = not model and len(names) <= _WIDEST_LONG_FORM
         self.roles, self.bookkeeping = self._find_roles(keys, model)
         self.stacked = None if model else self._find_stacked(keys)
         self.stats = {self.names[at]: at for at in self.bookkeeping if self.names[at] in stan_csv.TELLING_COLUMNS}
         self.counted_from = request.index_base
-        if "draw" in self.roles and len(names) <= _WIDEST_LONG_FORM:
+        if self.may_be_long and ("draw" in self.roles or has_text):
             request = Request(index_base=request.index_base)
         self._find_variables(request, base)
         self.leading = {0, next((at for at, name in enumerate(self.names) if name), 0)} if names else set()

@@ -14,6 +14,8 @@ from vbdecide.interop.files.tables.header import Header
 
 # Codes of shape (draws, rows of a draw), and the label that each stands for.
 Labelling = tuple[Array, list[str]]
+# With fewer rows for each label, a pattern in a column may be chance.
+_FEWEST_DRAWS = 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,6 +68,39 @@ def pivot(header: Header, cells: Cells, draw_ids: Array, rows: Array) -> Wide | 
     variables = renumbered(variables, 0 if header.counted_from is None else header.counted_from - base)
     wide = Cells(np.array(places), np.column_stack([values for _, values in elements]))
     return Wide(wide, variables, base, grid[:, 0], [header.names[at] for at in keys])
+
+
+def require_wide(header: Header, cells: Cells, rows: Array) -> None:
+    """Refuse the ``rows`` of one chain if a column shows them to be of several things, which would be pooled."""
+    if not header.may_be_long or len(rows) < 2 * _FEWEST_DRAWS:
+        return
+    columns = [at for at in cells.columns.tolist() if at not in header.bookkeeping]
+    labels = [at for at in columns if _groups_rows(cells, at, rows)]
+    if 0 < len(labels) < len(columns):
+        raise InputError(
+            f"{header.origin}: column {header.names[labels[0]]!r} sorts the rows into groups, as in long form, but no "
+            "column says which rows are one draw; add one called .draw. If the groups are chains, call the column "
+            "chain; if each row is a draw of its own, drop the column or pass vb.Draws(table)."
+        )
+
+
+def _groups_rows(cells: Cells, at: int, rows: Array) -> bool:
+    """Whether a column's cells recur by design, as no random variable's do: in turn, or in one run each.
+
+    Numbers must also be equally frequent, since a sorted count or a sticky indicator has runs too. For words
+    either sign is enough.
+    """
+    if at not in cells.words and not np.array_equal(cells.numbers(at), np.round(cells.numbers(at)), equal_nan=True):
+        return False
+    codes = cells.categories(at)[0][rows]
+    counts = np.unique(codes, return_counts=True)[1]
+    if not 2 <= len(counts) <= len(rows) / _FEWEST_DRAWS:
+        return False
+    balanced = bool(np.ptp(counts) <= 1)
+    in_runs = bool(np.count_nonzero(np.diff(codes)) < len(counts))
+    if at in cells.words:
+        return balanced or in_runs
+    return balanced and (in_runs or np.array_equal(codes[len(counts) :], codes[: -len(counts)]))
 
 
 def _label_columns(cells: Cells, columns: Sequence[int], grid: Array) -> dict[int, Labelling]:

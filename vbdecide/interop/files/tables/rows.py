@@ -33,7 +33,8 @@ def assemble(
     rows = np.arange(stan_csv.first_draw(raw, len(cells), stats, comments), len(cells))
     if "warm_up" in roles:
         rows = _without(rows, roles["warm_up"][rows] != 0, "are marked as warm-up", raw)
-    if "draw" in roles and (wide := long_form.pivot(header, cells, _draw_ids(roles), rows)):
+    wide = long_form.pivot(header, cells, _draw_ids(roles), rows) if "draw" in roles else None
+    if wide:
         if blocks:
             raise InputError(f"{header.name} is in long form but also holds arrays; give each draw one row.")
         raw.set_aside.append(f"The table is in long form, and was pivoted by {listed(wide.by)}.")
@@ -42,6 +43,8 @@ def assemble(
         rows = np.arange(len(rows))
     order, chain = _chain_order({role: column[rows] for role, column in roles.items()}, len(rows))
     rows = rows[order]
+    if not wide:
+        long_form.require_wide(header, cells, rows[chain == chain[:1]])
     if "stepsize__" in stats:
         adapting = stan_csv.adapting(stats["stepsize__"][rows])
         rows, chain = _without(rows, adapting, "are warm-up, as their step size still changes", raw), chain[~adapting]
