@@ -79,6 +79,15 @@ def test_the_bootstrap_gives_the_sandwich_covariance():
         bootstrap_calibrated(vb.fit(PAIR, rng=0))
 
 
+def test_the_bootstrap_uses_a_models_own_resampling():
+    class Shifting(vb.Model):
+        def resampled(self, rng):
+            return vb.models.gaussian([3 * rng.normal()], 1)
+
+    q = vb.fit(Shifting(lambda p: -(p["x"] ** 2) / 2, {"x": vb.real()}, vectorized=True), rng=0)
+    assert bootstrap_calibrated(q, 30, rng=0).density.sd[0] == pytest.approx(3, rel=0.4)
+
+
 def test_loss_calibration_reaches_the_optimum_of_its_objective():
     level, spread = 0.95, 0.19**0.5
     top = special.ndtri(level)

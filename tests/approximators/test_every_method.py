@@ -24,7 +24,7 @@ from vbdecide.approximators import (
     Variational,
 )
 from vbdecide.approximators.fit import METHODS
-from vbdecide.approximators.variational.gradients import Pathwise, Score
+from vbdecide.approximators.variational.gradients import LocalProblem, Pathwise, Score
 from vbdecide.approximators.variational.parameterisations import LowRankParameterisation
 from vbdecide.distributions.densities import Gaussian
 
@@ -109,7 +109,7 @@ def test_gradients_match_differences(family, gradient, objective):
         if family in FAMILIES
         else LowRankParameterisation(member, guess.scale)
     )
-    surface = gradient.surface(model, OBJECTIVES[objective], parameterisation, guess, 64, rng)
+    surface = gradient.surface(LocalProblem(model, OBJECTIVES[objective], parameterisation, guess), 64, rng)
     x = rng.normal(0, 0.02, parameterisation.size)
     for step in rng.normal(0, 1e-6, (3, parameterisation.size)):
         assert surface(x + step)[0] - surface(x - step)[0] == pytest.approx(2 * surface(x)[1] @ step, rel=1e-4)

@@ -106,3 +106,9 @@ def test_a_ridge_in_a_logistic_hierarchy_is_found_improper(groups):
     )
     with pytest.raises(vb.FitError, match="improper"):
         vb.fit(model, rng=0)
+
+
+def test_low_rank_factors_do_not_wander_among_their_rotations():
+    with counting() as tally:
+        q = vb.fit(vb.models.eight_schools(centered=False), "lowrank", rng=0)
+    assert q.convergence.converged and tally.calls < 200_000

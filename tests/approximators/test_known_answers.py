@@ -204,7 +204,7 @@ def test_minibatches_reach_the_optimum_of_all_rows(family):
 
 
 def test_rounds_are_averaged_once_memory_limits_the_draws(monkeypatch):
-    monkeypatch.setattr("vbdecide.approximators.variational.sample_average._MOST_CELLS", 200 * 256)
+    monkeypatch.setattr("vbdecide.approximators.variational.problem._MOST_CELLS", 200 * 256)
     precision = 9 * np.eye(200) - 4 * (np.eye(200, k=1) + np.eye(200, k=-1))
     q = vb.fit(vb.models.gaussian(np.zeros(200), np.linalg.inv(precision)), rng=0)
     assert q.convergence.converged and q.convergence.draws > 256

@@ -9,6 +9,7 @@ from vbdecide.approximators import (
     StudentT,
     Variational,
     pareto_smoothed,
+    unconstrained_fit,
     wasserstein_bounds,
 )
 from vbdecide.distributions.densities import Gaussian
@@ -79,7 +80,34 @@ def test_a_quantity_is_bounded_in_its_own_units():
 
 def test_a_fit_that_is_too_narrow_has_no_finite_limit():
     bounds = wasserstein_bounds(by_hand(vb.models.gaussian([0.0], 1), [0.0], [0.4]), n=5000, rng=0)
-    assert bounds.wasserstein_2.high == np.inf and "5,000 draws" in bounds.wasserstein_2.note
+    for bound in (bounds.wasserstein_1, bounds.wasserstein_2, bounds.divergence, bounds.cubo):
+        assert bound.value == bound.high == np.inf and "5,000 draws" in bound.note
+
+
+def test_mass_beyond_the_draws_leaves_no_finite_bound_though_khat_is_low():
+    def contaminated(p):
+        # A hundredth of the mass has an sd of 1,000, so the true distance is about 100.
+        return np.logaddexp(-(p["x"] ** 2) / 2 - p["x"] ** 4 / 50, -(p["x"] ** 2) / 2e6 - np.log(1e5))
+
+    wide = by_hand(vb.Model(contaminated, {"x": vb.real()}, vectorized=True), [0.0], [0.92])
+    cut = stats.truncnorm(-1, 1)
+    truncated = unconstrained_fit(vb.models.gaussian([0.0], 1), cut.rvs, cut.logpdf)
+    for q in (wide, truncated):
+        bounds = wasserstein_bounds(q, n=5000, rng=0)
+        assert bounds.khat < 0.5 and bounds.wasserstein_1.value == np.inf and "Beyond" in bounds.wasserstein_1.note
+
+
+def test_a_fit_without_a_fourth_moment_bounds_only_the_first_distance():
+    model = vb.Model(lambda p: stats.t.logpdf(p["x"], 3.5), {"x": vb.real()}, vectorized=True)
+    bounds = wasserstein_bounds(vb.fit(model, StudentT(3), rng=0), n=20_000, rng=0)
+    assert bounds.wasserstein_1.high < 1 and bounds.wasserstein_2.value == np.inf
+
+
+def test_an_infinite_divergence_is_flagged_though_the_optimum_settles():
+    # On the log scale the left tail is exponential, so no Gaussian has a finite chi-squared divergence.
+    model = vb.Model(lambda p: 199 * np.log(p["x"]) - p["x"], {"x": vb.positive()}, vectorized=True)
+    with pytest.warns(vb.ConvergenceWarning, match="tails are too light"):
+        assert not vb.fit(model, Alpha(2), rng=0).convergence.converged
 
 
 def test_a_missed_mode_is_counted_though_the_ratios_are_constant():
@@ -91,7 +119,7 @@ def test_a_missed_mode_is_counted_though_the_ratios_are_constant():
 @pytest.mark.parametrize(("centered", "published"), [(True, 539), (False, 25.3)])
 def test_eight_schools_has_the_published_bounds(centered, published):
     q = vb.fit(vb.models.eight_schools(centered), StudentT(40, independent=True), rng=0)
-    values = [wasserstein_bounds(q, rng=seed).wasserstein_2.value for seed in range(8)]
+    values = [wasserstein_bounds(q, check_tails=False, rng=seed).wasserstein_2.value for seed in range(8)]
     assert abs(np.log(published) - np.log(values).mean()) < 2 * np.log(values).std(ddof=1) < 1.5
 
 

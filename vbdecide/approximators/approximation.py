@@ -187,7 +187,7 @@ def announced(approximation: Fitted) -> Fitted:
     if (record := approximation.convergence) is not None and not record.converged:
         message = f"The {approximation.method} fit did not converge. {record.message}"
         modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(inspect.currentframe()))
-        own = len(list(takewhile(lambda name: name.startswith("vbdecide."), modules)))
+        own = len(list(takewhile(lambda name: name.startswith(("vbdecide.", "contextlib")), modules)))
         warnings.warn(message, ConvergenceWarning, stacklevel=own + 1)
     return approximation
 

@@ -72,9 +72,10 @@ def family_or_none(fit: Approximation, named: Family | str | None) -> Family | N
 def _other_starts(model: BaseModel, family: Family, rng: np.random.Generator) -> list[Density]:
     """Each of the heaviest modes, and all of them together, since a wide member can beat any that keeps to one."""
     modes = find_modes(model, None, rng, ComputeBudget())
-    starts: list[Density] = [peak.gaussian for peak in modes.peaks[:_MOST_MODES] if peak.settled]
+    settled = [i for i, peak in enumerate(modes.peaks[:_MOST_MODES]) if peak.settled]
+    starts: list[Density] = [modes.peaks[i].gaussian for i in settled]
     if len(starts) > 1:
-        shares = modes.shares[: len(starts)]
+        shares = modes.shares[settled]
         together = Mixture(shares / shares.sum(), tuple(starts))
         starts.append(together if family.multimodal else together.as_gaussian())
     return starts

@@ -1,13 +1,13 @@
 """Where each named, constrained parameter lies in a model's flat, unconstrained vector."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
 from vbdecide.core.errors import InputError, unknown
 from vbdecide.core.types import Array, Values
-from vbdecide.models.constraints import Constraint, Real
+from vbdecide.models.constraints import Constraint, Positive, Real
 
 
 class Layout:
@@ -66,3 +66,40 @@ class Layout:
                 raise InputError(f"init[{name!r}] is outside its support; give a value strictly inside it.")
             point[self.slices[name]] = z[0]
         return point
+
+
+class SinglePoint:
+    """A layout of real and positive parameters at one point, as NUTS asks for, in a third of a batch's overhead."""
+
+    def __init__(self, layout: Layout, vectorized: bool) -> None:
+        self._logged = np.zeros(layout.dim, dtype=bool)
+        self._entries: list[tuple[str, slice | int, tuple[int, ...]]] = []
+        for name, support in layout.params.items():
+            at, shape = layout.slices[name], (1, *support.shape) if vectorized else support.shape
+            self._logged[at] = isinstance(support, Positive)
+            self._entries.append((name, at if shape else at.start, shape))
+        self._jacobian_slope = self._logged.astype(float)
+
+    @staticmethod
+    def suits(layout: Layout) -> bool:
+        """Whether every support is real or positive."""
+        return all(isinstance(support, Real | Positive) for support in layout.params.values())
+
+    def _named(self, x: Array) -> dict[str, Any]:
+        return {name: x[at].reshape(shape) if len(shape) > 1 else x[at] for name, at, shape in self._entries}
+
+    def logp_and_grad(
+        self, log_density: Callable[[Any], Any], grad: Callable[[Any], Any], z: Array
+    ) -> tuple[Array, Array] | None:
+        """The two as a batch of one, at ``z`` of shape (dim,); None if what the functions return needs checking."""
+        stretch = np.exp(z * self._jacobian_slope)
+        x = np.where(self._logged, stretch, z)
+        density, slopes = log_density(self._named(x.copy())), grad(self._named(x))
+        flat = np.empty(len(z))
+        try:
+            value = float(np.asarray(density).item()) + z @ self._jacobian_slope
+            for name, at, shape in self._entries:
+                flat[at] = np.ravel(slopes[name]) if shape else slopes[name]
+        except (KeyError, IndexError, TypeError, ValueError):
+            return None
+        return np.array([value]), (flat * stretch + self._jacobian_slope)[None]

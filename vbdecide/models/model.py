@@ -11,7 +11,7 @@ from vbdecide.core.errors import InputError
 from vbdecide.core.types import Array, Values
 from vbdecide.models.base import BaseModel, parameter_draws
 from vbdecide.models.constraints import Constraint
-from vbdecide.models.layout import Layout
+from vbdecide.models.layout import Layout, SinglePoint
 from vbdecide.models.parts import Data, Parts, checked_data, real_numbers
 from vbdecide.numerics.differences import first_wrong_slope, numerical_gradient
 
@@ -74,6 +74,7 @@ class Model(BaseModel):
         self.parameter_names = tuple(params)
         self.coords = dict(coords or {})
         self._start = self._layout.point(init or {})
+        self._single = SinglePoint(self._layout, vectorized) if SinglePoint.suits(self._layout) else None
         self._parts: Parts | None = None
         self._batch = _BATCH
         self._grad_checked, self._batch_checked, self._rows_checked = False, not vectorized, False
@@ -232,6 +233,9 @@ class Model(BaseModel):
             densities, grads = zip(*(self.logp_and_grad(z[rows]) for rows in batches(len(z), self._batch)), strict=True)
             return np.concatenate(densities), np.vstack(grads)
         with np.errstate(all="ignore"):
+            single = self._single if len(z) == 1 and self._grad_checked else None
+            if single and self.grad and (both := single.logp_and_grad(self.log_density, self.grad, z[0])):
+                return both
             values = self._layout.constrain(z)
             density = self._logp(z, values)
             if self.grad is None:

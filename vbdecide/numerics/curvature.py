@@ -4,15 +4,21 @@ A basis is a lower triangular matrix, or a vector that holds a diagonal one. Dif
 the last basis, so each pass measures what the one before could not resolve.
 """
 
+from typing import cast
+
 import numpy as np
 from scipy import linalg
 
 from vbdecide.core.types import Array
+from vbdecide.distributions.densities import Density
 from vbdecide.distributions.scale_matrix import cholesky_of, dense, diagonal, pulled_back
 from vbdecide.numerics.chunked import chunks, log_densities_and_gradients
+from vbdecide.numerics.sparse_hessian import sparse_basis
 from vbdecide.numerics.target import Target
 
 DENSE_LIMIT = 3000
+# Up to here a dense curvature takes no more gradients than the search for a sparse one.
+_CHEAP_DENSE = 100
 _STEP = 0.01
 _LEAST_CURVATURE = 1e-10
 
@@ -128,3 +134,15 @@ def secant_basis(model: Target, centre: Array, sd: Array, rng: np.random.Generat
     # Secants are not symmetric. Averaging with the transpose would fill in a flat direction; singular vectors keep it.
     _, curvatures, directions = linalg.svd(matrix, overwrite_a=True, check_finite=False)
     return cholesky_of(sd[:, None] * directions.T / np.sqrt(np.maximum(curvatures, _LEAST_CURVATURE)))
+
+
+def preconditioner(model: Target, q: Density, rng: np.random.Generator) -> Array:
+    """A basis that whitens the posterior's curvature around ``q``: sparse if that is, else dense if it fits."""
+    centre, width = q.centre_and_width()
+    fits = model.dim <= DENSE_LIMIT
+    sd = q.as_gaussian().conditional_sd if fits else width
+    if model.dim > _CHEAP_DENSE:
+        corner = sd * rng.choice([-1.0, 1.0], model.dim)
+        if found := sparse_basis(model, np.array([centre + corner, centre - corner]), sd):
+            return cast(Array, found.matrix)
+    return secant_basis(model, centre, sd, rng) if fits else sd

@@ -79,36 +79,96 @@ class Encoder:
     trace: tuple[float, ...] = ()
 
     def encode(self, data: Any) -> tuple[Array, Array]:
-        """The means and the sds for rows of data, each of shape (rows, latent dimensions)."""
+        """The encoder's Gaussians for rows of data.
+
+        Parameters
+        ----------
+        data
+            One datum in each row.
+
+        Returns
+        -------
+        means, sds
+            Each of shape (rows, latent dimensions).
+        """
         means, log_sds = np.hsplit(self.network((self.model.rows(data) - self.centre) / self.spread), 2)
         return means, np.exp(log_sds)
 
     def approximation(self, datum: Any) -> DensityApproximation:
-        """The encoder's answer for one datum. Its ``model`` is that datum's posterior, so it can be evaluated."""
+        """The encoder's answer for one datum.
+
+        Parameters
+        ----------
+        datum
+            One row of data.
+
+        Returns
+        -------
+        DensityApproximation
+            Its ``model`` is that datum's posterior, so it can be evaluated.
+        """
         (mean, *_), (sd, *_) = self.encode(datum)
         return DensityApproximation(method=AMORTISED, model=self.model.posterior(datum), density=Gaussian(mean, sd))
 
     def refined(self, datum: Any, *, rng: Seed = None) -> DensityApproximation:
-        """The best mean-field Gaussian for one datum, searched for from the encoder's answer."""
+        """The best mean-field Gaussian for one datum, searched for from the encoder's answer.
+
+        Parameters
+        ----------
+        datum
+            One row of data.
+        rng
+            A seed or generator.
+
+        Returns
+        -------
+        DensityApproximation
+            The nearest optimum of the ELBO.
+        """
         posterior = self.model.posterior(datum)
         means, sds, converged = self._best(datum, np.random.default_rng(rng))
         message = "The ELBO stopped rising." if converged[0] else "The ELBO was still rising; use vb.fit on the model."
         record = Convergence(bool(converged[0]), message)
-        result = DensityApproximation(
-            method="meanfield", model=posterior, density=Gaussian(means[0], sds[0]), convergence=record
-        )
-        announced(result)
-        return result
+        density = Gaussian(means[0], sds[0])
+        return announced(DensityApproximation(method="meanfield", model=posterior, density=density, convergence=record))
 
     def gap(self, data: Any, *, rng: Seed = None) -> AmortisationGap:
-        """The amortisation gap of each row of ``data``, at this one trained network."""
+        """The amortisation gap of each row of ``data``, at this one trained network.
+
+        Parameters
+        ----------
+        data
+            One datum in each row.
+        rng
+            A seed or generator.
+
+        Returns
+        -------
+        AmortisationGap
+            A value for each row, in nats.
+        """
         generator = np.random.default_rng(rng)
         means, sds, converged = self._best(data, generator)
         gains = elbo_gain(self.model, self.model.rows(data), self.encode(data), (means, sds), generator)
         return AmortisationGap(*gains, converged)
 
     def collapse(self, data: Any, *, threshold: float = 0.01, rng: Seed = None) -> Collapse:
-        """Check for posterior collapse on rows of data; ``threshold`` is in nats for each dimension."""
+        """Check each latent dimension for posterior collapse.
+
+        Parameters
+        ----------
+        data
+            One datum in each row.
+        threshold
+            The mean KL from the prior, in nats, under which a dimension has collapsed.
+        rng
+            A seed or generator.
+
+        Returns
+        -------
+        Collapse
+            Which dimensions have collapsed, and whether the encoder or the decoder is the cause.
+        """
         threshold = check_positive("threshold", threshold)
         best = self._best(data, np.random.default_rng(rng))[:2]
         return Collapse(kl_from_prior(*self.encode(data)).mean(axis=0), kl_from_prior(*best).mean(axis=0), threshold)

@@ -58,7 +58,18 @@ class Amortised:
             raise InputError("encoder and decoder must be functions of one datum, giving its fit and its model.")
 
     def approximation(self, datum: Any) -> Approximation:
-        """The encoder's answer for one datum. Its ``model`` is that datum's posterior, so it can be evaluated."""
+        """The encoder's answer for one datum.
+
+        Parameters
+        ----------
+        datum
+            What the encoder and the decoder take.
+
+        Returns
+        -------
+        Approximation
+            Its ``model`` is that datum's posterior, so it can be evaluated.
+        """
         if not isinstance(model := self.decoder(datum), BaseModel):
             raise InputError(
                 f"decoder gave a {type(model).__name__}; it must give a vb.Model, or a model converted by vb.interop."
@@ -71,12 +82,38 @@ class Amortised:
         return replace(fit, method=AMORTISED, model=model, settings=None)
 
     def refined(self, datum: Any, *, rng: Seed = None) -> Approximation:
-        """The family's best member for one datum, searched for from the encoder's answer and from every mode."""
+        """The family's best member for one datum, searched for from the encoder's answer and from every mode.
+
+        Parameters
+        ----------
+        datum
+            What the encoder and the decoder take.
+        rng
+            A seed or generator.
+
+        Returns
+        -------
+        Approximation
+            The member of least KL(q || p).
+        """
         fit = self.approximation(datum)
         return announced(project(fit, self._family(fit), _TOLERANCE, np.random.default_rng(rng))[1])
 
     def gap(self, data: Iterable[Any], *, rng: Seed = None) -> AmortisationGap:
-        """The KL by which the encoder's answer is worse than the family's best, for each datum or row of ``data``."""
+        """The KL by which the encoder's answer is worse than the family's best.
+
+        Parameters
+        ----------
+        data
+            The data, or their rows.
+        rng
+            A seed or generator.
+
+        Returns
+        -------
+        AmortisationGap
+            A value for each datum, in nats.
+        """
         generator, gains, converged = np.random.default_rng(rng), [], []
         for fit, best in self._with_best(data, generator):
             seed = int(generator.integers(2**31))

@@ -11,7 +11,6 @@ import numpy as np
 from scipy import special
 
 from vbdecide.approximators.approximation import Convergence
-from vbdecide.approximators.variational.sample_average import preconditioner
 from vbdecide.core.compute_budget import ComputeBudget
 from vbdecide.core.errors import FitError
 from vbdecide.core.runtime import progress
@@ -21,6 +20,7 @@ from vbdecide.distributions.noise import matched_normals, uniforms
 from vbdecide.distributions.scale_matrix import dense, widths
 from vbdecide.models.base import BaseModel
 from vbdecide.numerics.chunked import log_densities, log_densities_and_gradients, log_ratios_at
+from vbdecide.numerics.curvature import preconditioner
 from vbdecide.numerics.modes.search import find_modes
 from vbdecide.numerics.quadrature import Declined, Tabulated, tabulate
 

@@ -36,7 +36,20 @@ class MeanFieldPrediction:
     kl: float
 
     def sd_ratio_of(self, of: str | Callable[[View], ArrayLike], *, rng: Seed = None) -> Array:
-        """The same ratio for an expression or a function of the draws. For a contrast it can exceed one."""
+        """The fit's sd over the posterior's for any quantity.
+
+        Parameters
+        ----------
+        of
+            An expression or a function of the draws, as in :class:`vbdecide.Decision`.
+        rng
+            A seed or generator.
+
+        Returns
+        -------
+        ndarray
+            A ratio for each element. For a contrast it can exceed one.
+        """
         generator, quantity = np.random.default_rng(rng), Decision("squared", of).quantity
         narrow, wide = (
             quantity(q.sample(8192, generator, stratified=True)).std(axis=0) for q in (self.meanfield, self.posterior)

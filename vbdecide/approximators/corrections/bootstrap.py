@@ -17,13 +17,14 @@ from vbdecide.approximators.cavi.free_form import Product
 from vbdecide.approximators.fit import as_method
 from vbdecide.approximators.user_defined import UserMethod
 from vbdecide.approximators.variational.refinement import own_settings
-from vbdecide.approximators.variational.sample_average import optimise, preconditioner
+from vbdecide.approximators.variational.sample_average import optimise
 from vbdecide.core.errors import InputError, check_count
 from vbdecide.core.runtime import progress
 from vbdecide.core.types import Array, Seed
 from vbdecide.distributions.densities import Gaussian
 from vbdecide.distributions.scale_matrix import cholesky_of
 from vbdecide.models.base import BaseModel
+from vbdecide.numerics.curvature import preconditioner
 
 # A refit's own error adds to the spread in quadrature, so this much changes it by about 0.1%.
 _TOLERANCE = 0.05
@@ -31,6 +32,7 @@ _PRIOR_LED = 0.7
 # Refits whose spread is under this share of the fit's width in every coordinate have ignored the rows.
 _UNMOVED = 0.25
 _MOMENT_DRAWS = 1024
+_NO_ROWS = "This fit's model has no rows to resample; write it with vb.Model.from_parts, or use linear_response."
 
 # Fits a resampled model, and gives the fit's centre and whether it converged.
 Refit = Callable[[BaseModel], tuple[Array, bool]]
@@ -70,18 +72,17 @@ def _rerunning(settings: Method, rng: np.random.Generator) -> Refit:
 
 
 def _calibrated(approximation: Approximation, replicates: int | None, rng: np.random.Generator) -> DensityApproximation:
-    model = getattr(approximation, "model", None)
-    if model is None or model.n_rows is None:
-        raise InputError(
-            "This fit's model has no rows to resample; write it with vb.Model.from_parts, or use linear_response."
-        )
+    if (model := getattr(approximation, "model", None)) is None:
+        raise InputError(_NO_ROWS)
     settings = approximation.settings
     refit = _rerunning(settings, rng) if isinstance(settings, UserMethod) else _continuing(approximation, rng)
     count = max(200, 4 * model.dim) if replicates is None else check_count("replicates", replicates, model.dim + 2)
     centres, failures = [], 0
     with progress("Bootstrap", count, "fit") as bar:
         for _ in range(count):
-            found, converged = refit(model.on_rows(rng.integers(model.n_rows, size=model.n_rows)))
+            if (resampled := model.resampled(rng)) is None:
+                raise InputError(_NO_ROWS)
+            found, converged = refit(resampled)
             centres.append(found)
             failures += not converged
             bar.update()
@@ -109,7 +110,15 @@ def _calibrated(approximation: Approximation, replicates: int | None, rng: np.ra
 
 @dataclass(frozen=True)
 class BootstrapCalibrated(Method):
-    """Fit with ``base``, a name or settings, then apply :func:`bootstrap_calibrated`."""
+    """Fit, then apply :func:`bootstrap_calibrated`.
+
+    Parameters
+    ----------
+    base
+        The name or settings of the method to correct.
+    replicates
+        The number of refits: by default 200, or four for each parameter.
+    """
 
     base: Method | str = "meanfield"
     replicates: int | None = None

@@ -73,7 +73,13 @@ def _weighted(approximation: Approximation, rng: np.random.Generator) -> Weighte
 
 @dataclass(frozen=True)
 class ParetoSmoothed(Method):
-    """Fit with ``base``, a name or settings, then apply :func:`pareto_smoothed`."""
+    """Fit, then apply :func:`pareto_smoothed`.
+
+    Parameters
+    ----------
+    base
+        The name or settings of the method to correct.
+    """
 
     base: Method | str = "meanfield"
 

@@ -7,17 +7,14 @@ from typing import Self
 import numpy as np
 
 from vbdecide.approximators.approximation import DensityApproximation, Method
-from vbdecide.approximators.variational.gradients import FixedDraws, Gradient
+from vbdecide.approximators.variational.gradients import FixedDraws, Gradient, LocalProblem
 from vbdecide.approximators.variational.method import Variational
-from vbdecide.approximators.variational.objectives import Objective
-from vbdecide.approximators.variational.parameterisations import Parameterisation
 from vbdecide.approximators.variational.sample_average import optimise
 from vbdecide.core.draws import Draws
 from vbdecide.core.errors import InputError, check_positive
 from vbdecide.core.types import Array
 from vbdecide.decisions.decision import Decision
 from vbdecide.decisions.quantities.view import View
-from vbdecide.distributions.densities import Density
 from vbdecide.models.base import BaseModel
 from vbdecide.numerics.optimiser import Surface
 
@@ -68,18 +65,10 @@ class _Penalised(Gradient):
     def moves_draws(self) -> bool:
         return self.inner.moves_draws
 
-    def surface(
-        self,
-        model: BaseModel,
-        objective: Objective,
-        parameterisation: Parameterisation,
-        guess: Density,
-        n: int,
-        rng: np.random.Generator,
-    ) -> Surface:
-        plain = self.inner.surface(model, objective, parameterisation, guess, n, rng)
-        draws = FixedDraws(parameterisation, min(max(16 * n, _LEAST_DRAWS), _MOST_CELLS // self.width), rng)
-        outcomes = _Outcomes.of(self.decision, model.to_draws(draws.z), rng)
+    def surface(self, local: LocalProblem, n: int, rng: np.random.Generator) -> Surface:
+        plain = self.inner.surface(local, n, rng)
+        draws = FixedDraws(local.parameterisation, min(max(16 * n, _LEAST_DRAWS), _MOST_CELLS // self.width), rng)
+        outcomes = _Outcomes.of(self.decision, local.model.to_draws(draws.z), rng)
 
         def of_weights(log_q: Array) -> tuple[float, Array]:
             q = np.exp(log_q)

@@ -9,9 +9,11 @@ from scipy import special
 
 from vbdecide.approximators.approximation import Approximation, model_and_density
 from vbdecide.approximators.corrections.importance import smoothed_weights
+from vbdecide.approximators.density_checks import tails_too_light
 from vbdecide.core.compute_budget import ComputeBudget
 from vbdecide.core.errors import check_count
 from vbdecide.core.estimate import Estimate
+from vbdecide.core.pareto import tail_shape
 from vbdecide.core.sample import Sample
 from vbdecide.core.types import Array, Seed
 from vbdecide.decisions.decision import Decision
@@ -24,6 +26,7 @@ from vbdecide.numerics.modes.search import find_modes
 # The ratios have a second moment only if their Pareto shape is below this.
 _KHAT_LIMIT = 0.5
 _PILOT = 2000
+_REMEDY = "fit Variational('student_t', Alpha(2))"
 
 
 @dataclass(frozen=True)
@@ -41,7 +44,7 @@ class WassersteinBounds:
         The lower bound on the log evidence, and the chi-squared upper bound: half the log of E (p / q)^2.
     khat, draws
         The Pareto shape of the ratios, and the number of draws behind it and all the rest. From 0.5 up the squared
-        ratios may have no mean, so the values can be far too small and ``high`` is infinite.
+        ratios may have no mean, so the upper bounds are infinite.
     """
 
     wasserstein_1: Estimate
@@ -66,16 +69,38 @@ def _mean(values: Array) -> Estimate:
     return Sample.of(values).estimate(values)
 
 
-def _unvisited(model: BaseModel, q: Density, least_log_q: float, hint: Array, rng: np.random.Generator) -> float:
+def _missed_modes(model: BaseModel, q: Density, least_log_q: float, hint: Array, rng: np.random.Generator) -> float:
     """The log integral of p^2 / q around the posterior's modes, where q is lower than at any of its own draws."""
     parts = [-np.inf]
     for peak in find_modes(model, hint, rng, ComputeBudget()).peaks:
         z = peak.gaussian.sample(_PILOT, rng)
-        # Only a mode that the fit misses altogether is added; k-hat answers for the tails of the one that it covers.
+        # Only a mode that the fit misses altogether is added; the tails of the one that it covers are checked apart.
         if peak.settled and np.median(log_q := q.log_prob(z)) < least_log_q:
             terms = 2 * log_densities(model, z) - log_q - peak.gaussian.log_prob(z)
             parts.append(special.logsumexp(terms[log_q < least_log_q]) - np.log(_PILOT))
     return float(special.logsumexp(parts))
+
+
+def _withheld(bound: Estimate, reason: str) -> Estimate:
+    return replace(bound, value=np.inf, high=np.inf, note=reason)
+
+
+@np.errstate(divide="ignore")
+def _cubo(ratios: Array, missed: float) -> Estimate:
+    """Half the log integral of p^2 / q, from the log ratios at the fit's draws and the log of the ``missed`` part."""
+    top = ratios.max()
+    visited = 2 * top + np.log(_ends(_mean(np.exp(2 * (ratios - top))).clipped(0)))
+    return _upper_bound(np.logaddexp(visited, missed) / 2)
+
+
+@np.errstate(over="ignore", invalid="ignore")
+def _distance(order: int, squares: Array, divergence: Estimate) -> Estimate:
+    """The bound on the Wasserstein distance of this order, from the draws' squared distances to their mean."""
+    moment = _ends(_mean(squares**order).clipped(0))
+    bound = _upper_bound(2 * (moment * np.expm1(_ends(divergence))) ** (0.5 / order), divergence.note)
+    if bound.note is None and order * tail_shape(squares) >= 1:
+        return _withheld(bound, f"Under the fit, the quantity seems to have no moment of order {2 * order}.")
+    return bound
 
 
 def wasserstein_bounds(
@@ -83,6 +108,7 @@ def wasserstein_bounds(
     of: str | Callable[[View], ArrayLike] | None = None,
     *,
     n: int = 100_000,
+    check_tails: bool = True,
     rng: Seed = None,
 ) -> WassersteinBounds:
     """Upper bounds on the Wasserstein distances from a fit to its posterior, from the fit's own draws.
@@ -100,12 +126,16 @@ def wasserstein_bounds(
         meant. By default it is the whole unconstrained vector.
     n
         The number of draws.
+    check_tails
+        Pass False only to compare with published figures. The formula is then applied even where the squared ratios
+        may have no mean, and the result can be far too small.
     rng
         A seed or generator.
 
     Returns
     -------
     WassersteinBounds
+        A bound that the draws cannot support is infinite, and its ``note`` says why.
 
     References
     ----------
@@ -134,21 +164,20 @@ def wasserstein_bounds(
         log_p[rows], log_q[rows] = log_densities(model, z), q.log_prob(z)
         squares[rows] = np.sum((measured(z) - centre) ** 2, axis=1)
     ratios = log_p - log_q
-    khat, top = smoothed_weights(ratios)[1], ratios.max()
+    khat = smoothed_weights(ratios)[1]
     elbo = _mean(ratios) if np.isfinite(ratios).all() else Estimate(-np.inf, -np.inf, -np.inf)
-    unvisited = _unvisited(model, q, log_q.min(), pilot, generator)
-    with np.errstate(divide="ignore", over="ignore", invalid="ignore"):
-        visited = 2 * top + np.log(_ends(_mean(np.exp(2 * (ratios - top))).clipped(0)))
-        cubo = _upper_bound(np.logaddexp(visited, unvisited) / 2)
-        if khat >= _KHAT_LIMIT:
-            note = f"k-hat is {khat:.2f} from {n:,} draws, so the bound may be infinite; fit heavier tails."
-            cubo = replace(cubo, high=np.inf, note=note)
-        gap = np.maximum(2 * (_ends(cubo) - [elbo.value, elbo.high, elbo.low]), 0)
-        first, second = (2 * (_ends(_mean(squares**p).clipped(0)) * np.expm1(gap)) ** (0.5 / p) for p in (1, 2))
+    cubo = _cubo(ratios, _missed_modes(model, q, log_q.min(), pilot, generator))
+    if check_tails and khat >= _KHAT_LIMIT:
+        cubo = _withheld(cubo, f"k-hat is {khat:.2f} from {n:,} draws, so the bound may be infinite; {_REMEDY}.")
+    elif check_tails and tails_too_light(model, q, 2, generator):
+        cubo = _withheld(cubo, f"Beyond its draws the fit falls off much faster than the posterior; {_REMEDY}.")
+    gap = 2 * (_ends(cubo) - [elbo.value, elbo.high, elbo.low])
+    divergence = _upper_bound(np.maximum(gap, 0), cubo.note)
+    first, second = (_distance(order, squares, divergence) for order in (1, 2))
     return WassersteinBounds(
-        wasserstein_1=_upper_bound(np.fmin(first, second), cubo.note),
-        wasserstein_2=_upper_bound(second, cubo.note),
-        divergence=_upper_bound(gap, cubo.note),
+        wasserstein_1=min(first, second, key=float),
+        wasserstein_2=second,
+        divergence=divergence,
         elbo=replace(elbo, kind="lower_bound"),
         cubo=cubo,
         khat=khat,

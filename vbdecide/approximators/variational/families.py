@@ -151,7 +151,13 @@ class BlockMeanField(Family):
 
 @dataclass(frozen=True)
 class LowRank(Family):
-    """A Gaussian whose covariance is a diagonal plus ``rank`` factors (at most one for each parameter)."""
+    """A Gaussian whose covariance is a diagonal plus a few factors.
+
+    Parameters
+    ----------
+    rank
+        The number of factors, which is cut to the number of parameters.
+    """
 
     name = "lowrank"
     rank: int = 5
@@ -222,7 +228,13 @@ class StudentT(Family):
 
 @dataclass(frozen=True)
 class GaussianMixture(Family):
-    """A mixture of full-rank Gaussians; by default one for each mode that a search finds, and at least two."""
+    """A mixture of full-rank Gaussians.
+
+    Parameters
+    ----------
+    components
+        By default one for each mode that a search finds, and at least two.
+    """
 
     name = "mixture"
     multimodal = True

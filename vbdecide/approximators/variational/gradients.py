@@ -21,6 +21,16 @@ _TRUSTED_SHARE = 0.25
 _MOST_BATCHES = 256
 
 
+@dataclass(frozen=True, eq=False)
+class LocalProblem:
+    """An objective in coordinates around the current fit. ``guess`` roughly approximates the posterior."""
+
+    model: BaseModel
+    objective: Objective
+    parameterisation: Parameterisation
+    guess: Density
+
+
 @dataclass(frozen=True)
 class Gradient(ABC):
     """An estimator of the objective and its gradient."""
@@ -31,36 +41,16 @@ class Gradient(ABC):
         return True
 
     @abstractmethod
-    def surface(
-        self,
-        model: BaseModel,
-        objective: Objective,
-        parameterisation: Parameterisation,
-        guess: Density,
-        n: int,
-        rng: np.random.Generator,
-    ) -> Surface:
-        """The objective as a function of the variational parameters. ``guess`` roughly approximates the posterior."""
+    def surface(self, local: LocalProblem, n: int, rng: np.random.Generator) -> Surface:
+        """The objective as a function of the variational parameters, on ``n`` fixed draws."""
 
-    def at_origin(
-        self,
-        model: BaseModel,
-        objective: Objective,
-        parameterisation: Parameterisation,
-        guess: Density,
-        n: int,
-        rng: np.random.Generator,
-    ) -> tuple[float, Array]:
+    def at_origin(self, local: LocalProblem, n: int, rng: np.random.Generator) -> tuple[float, Array]:
         """The objective and its gradient at zero. The gradient may be less noisy than any surface's."""
-        return self.surface(model, objective, parameterisation, guess, n, rng)(np.zeros(parameterisation.size))
+        return self.surface(local, n, rng)(np.zeros(local.parameterisation.size))
 
 
-def _along_paths(
-    evaluate: Callable[[Array], tuple[Array, Array]],
-    objective: Objective,
-    parameterisation: Parameterisation,
-    noise: object,
-) -> Surface:
+def _along_paths(evaluate: Callable[[Array], tuple[Array, Array]], local: LocalProblem, noise: object) -> Surface:
+    objective, parameterisation = local.objective, local.parameterisation
     # A bound that rewards its best draws can be raised without end by fitting those few, so it moves in short steps.
     reach = np.inf if isinstance(objective, ReverseKL) else 1.0
 
@@ -82,35 +72,19 @@ def _along_paths(
 class Pathwise(Gradient):
     """Differentiate through the draws, using the gradient of the log density."""
 
-    def surface(
-        self,
-        model: BaseModel,
-        objective: Objective,
-        parameterisation: Parameterisation,
-        guess: Density,
-        n: int,
-        rng: np.random.Generator,
-    ) -> Surface:
-        return _along_paths(
-            lambda z: log_densities_and_gradients(model, z), objective, parameterisation, parameterisation.noise(n, rng)
-        )
+    def surface(self, local: LocalProblem, n: int, rng: np.random.Generator) -> Surface:
+        noise = local.parameterisation.noise(n, rng)
+        return _along_paths(lambda z: log_densities_and_gradients(local.model, z), local, noise)
 
-    def at_origin(
-        self,
-        model: BaseModel,
-        objective: Objective,
-        parameterisation: Parameterisation,
-        guess: Density,
-        n: int,
-        rng: np.random.Generator,
-    ) -> tuple[float, Array]:
+    def at_origin(self, local: LocalProblem, n: int, rng: np.random.Generator) -> tuple[float, Array]:
+        objective, parameterisation = local.objective, local.parameterisation
         if objective.group == 1 or parameterisation.strata > 1:
-            return super().at_origin(model, objective, parameterisation, guess, n, rng)
+            return super().at_origin(local, n, rng)
         # The plain gradient of an importance-weighted bound loses its signal as k grows. The doubly reparameterised
         # one, which squares the weights and drops the score, gains it (Tucker, Lawson, Gu and Maddison 2019).
         x, noise = np.zeros(parameterisation.size), parameterisation.noise(n, rng)
         z = parameterisation.draw(x, noise)
-        log_p, gradients = log_densities_and_gradients(model, z)
+        log_p, gradients = log_densities_and_gradients(local.model, z)
         value, weights, _ = objective.of_ratios((log_p - parameterisation.log_prob(x, noise, z))[None], np.zeros(1))
         slopes = (gradients - parameterisation.slopes(x, z)) * weights.T**2 * (n / objective.group)
         return value, parameterisation.pull_back(x, noise, slopes)
@@ -122,6 +96,11 @@ class Minibatch(Gradient):
 
     Each batch is corrected to have the full data's value and gradient at the current centre, so the noise that
     remains comes only from the batch's curvature.
+
+    Parameters
+    ----------
+    size
+        The number of rows in a batch.
     """
 
     size: int = 1000
@@ -129,15 +108,8 @@ class Minibatch(Gradient):
     def __post_init__(self) -> None:
         check_count("size", self.size)
 
-    def surface(
-        self,
-        model: BaseModel,
-        objective: Objective,
-        parameterisation: Parameterisation,
-        guess: Density,
-        n: int,
-        rng: np.random.Generator,
-    ) -> Surface:
+    def surface(self, local: LocalProblem, n: int, rng: np.random.Generator) -> Surface:
+        model, objective, parameterisation = local.model, local.objective, local.parameterisation
         if not isinstance(objective, ReverseKL):
             raise InputError(f"Minibatches would bias the {objective.name} objective; use them with ReverseKL().")
         noise, count = parameterisation.noise(n, rng), min(n // 2, _MOST_BATCHES)
@@ -158,7 +130,7 @@ class Minibatch(Gradient):
                 values[rows], gradients[rows] = value + offset + (z[rows] - centre) @ tilt, gradient + tilt
             return values, gradients
 
-        return _along_paths(evaluate, objective, parameterisation, noise)
+        return _along_paths(evaluate, local, noise)
 
 
 class FixedDraws:
@@ -206,16 +178,9 @@ class Score(Gradient):
     def moves_draws(self) -> bool:
         return False
 
-    def surface(
-        self,
-        model: BaseModel,
-        objective: Objective,
-        parameterisation: Parameterisation,
-        guess: Density,
-        n: int,
-        rng: np.random.Generator,
-    ) -> Surface:
-        others = (parameterisation.density(np.zeros(parameterisation.size)), guess) if objective.covering else ()
+    def surface(self, local: LocalProblem, n: int, rng: np.random.Generator) -> Surface:
+        objective, parameterisation = local.objective, local.parameterisation
+        others = (parameterisation.density(np.zeros(parameterisation.size)), local.guess) if objective.covering else ()
         draws = FixedDraws(parameterisation, n, rng, tuple(other.heavy_tailed() for other in others))
-        log_p = draws.normalised(log_densities(model, draws.z))
+        log_p = draws.normalised(log_densities(local.model, draws.z))
         return draws.surface(lambda log_q: objective.of_weights(log_p, log_q))

@@ -18,7 +18,13 @@ __all__ = ["Laplace", "Mode", "find_mode"]
 
 @dataclass(frozen=True)
 class Laplace(Method):
-    """The Gaussian with the curvature at the mode of the unconstrained density; ``start`` holds named values."""
+    """The Gaussian with the curvature at the mode of the unconstrained density.
+
+    Parameters
+    ----------
+    start
+        Named constrained values from which to climb; by default the model's initial point.
+    """
 
     start: Mapping[str, ArrayLike] | None = None
 

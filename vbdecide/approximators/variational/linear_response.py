@@ -8,12 +8,11 @@ from numpy.typing import ArrayLike
 from scipy import linalg
 
 from vbdecide.approximators.approximation import Approximation, DensityApproximation, Method, announced
-from vbdecide.approximators.variational.gradients import Pathwise
+from vbdecide.approximators.variational.gradients import LocalProblem, Pathwise
 from vbdecide.approximators.variational.method import Variational
 from vbdecide.approximators.variational.objectives import ReverseKL
 from vbdecide.approximators.variational.parameterisations import Parameterisation
 from vbdecide.approximators.variational.refinement import continued, own_settings
-from vbdecide.approximators.variational.sample_average import preconditioner
 from vbdecide.core.errors import FitError, InputError
 from vbdecide.core.runtime import progress
 from vbdecide.core.types import Array, Seed
@@ -22,6 +21,7 @@ from vbdecide.decisions.quantities.view import View
 from vbdecide.distributions.densities import Gaussian
 from vbdecide.distributions.scale_matrix import cholesky_of
 from vbdecide.models.base import BaseModel
+from vbdecide.numerics.curvature import preconditioner
 from vbdecide.numerics.differences import forward_jacobian
 
 _MOST_PARAMETERS = 1000
@@ -72,7 +72,7 @@ def _response(approximation: Approximation, rng: np.random.Generator) -> _Respon
     parameterisation = problem.family.parameterise(model, fit.density, preconditioner(model, fit.density, rng))
     assert fit.convergence is not None
     n = max(problem.first_draws(), problem.draws(fit.convergence.draws / 4))
-    surface = problem.gradient.surface(model, problem.objective, parameterisation, fit.density, n, rng)
+    surface = problem.gradient.surface(LocalProblem(model, problem.objective, parameterisation, fit.density), n, rng)
     with np.errstate(all="ignore"):
         hessian = _jacobian(lambda x: surface(x)[1], parameterisation.size)
     values, vectors = linalg.eigh(np.nan_to_num(-(hessian + hessian.T) / 2))
@@ -94,7 +94,13 @@ def _corrected(approximation: Approximation, rng: np.random.Generator) -> Densit
 
 @dataclass(frozen=True)
 class LinearResponse(Method):
-    """Fit with ``base``, then apply :func:`linear_response`."""
+    """Fit, then apply :func:`linear_response`.
+
+    Parameters
+    ----------
+    base
+        The settings of the reverse-KL fit to correct.
+    """
 
     base: Variational = field(default_factory=Variational)
 

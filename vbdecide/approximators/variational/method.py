@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from vbdecide.approximators.approximation import Approximation, Convergence, DensityApproximation, Method
+from vbdecide.approximators.density_checks import check_proper, has_jumps
 from vbdecide.approximators.variational import start as starts
-from vbdecide.approximators.variational.density_checks import check_proper, has_jumps
 from vbdecide.approximators.variational.families import (
     BlockMeanField,
     Family,
@@ -20,11 +20,13 @@ from vbdecide.approximators.variational.families import (
 )
 from vbdecide.approximators.variational.gradients import Gradient, Minibatch, Pathwise, Score
 from vbdecide.approximators.variational.objectives import Objective, ReverseKL
-from vbdecide.approximators.variational.sample_average import VariationalProblem, optimise, preconditioner
+from vbdecide.approximators.variational.problem import VariationalProblem
+from vbdecide.approximators.variational.sample_average import optimise
 from vbdecide.core.draws import Draws
 from vbdecide.core.errors import InputError, check_positive, unknown
 from vbdecide.distributions.densities import Density
 from vbdecide.models.base import BaseModel
+from vbdecide.numerics.curvature import preconditioner
 
 FAMILIES: dict[str, Family] = {
     family.name: family

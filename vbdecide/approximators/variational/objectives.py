@@ -6,8 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
+from vbdecide.approximators.density_checks import tails_too_light
 from vbdecide.core.errors import InputError, check_count, check_positive
 from vbdecide.core.types import Array
+from vbdecide.distributions.densities import Density
 from vbdecide.models.base import BaseModel
 
 
@@ -33,6 +35,10 @@ class Objective(ABC):
     def target(self, model: BaseModel) -> tuple[BaseModel, "Objective"]:
         """The posterior to approximate, and the objective to use on it."""
         return model, self
+
+    def is_infinite(self, model: BaseModel, q: Density, rng: np.random.Generator) -> bool:
+        """Whether the tails make it infinite at ``q``, which its estimate from draws would not show."""
+        return False
 
     def of_ratios(self, ratios: Array, log_shares: Array) -> tuple[float, Array, Array]:
         """The value, and its gradients in both arguments.
@@ -113,6 +119,9 @@ class Alpha(Objective):
         # From here on the terms under q alone can have infinite variance.
         return self.alpha >= 0.5
 
+    def is_infinite(self, model: BaseModel, q: Density, rng: np.random.Generator) -> bool:
+        return self.alpha > 1 and tails_too_light(model, q, self.alpha, rng)
+
     def of_ratios(self, ratios: Array, log_shares: Array) -> tuple[float, Array, Array]:
         if self.alpha > 1:
             # On draws from q alone, the divergence falls as q shrinks away from the posterior.
@@ -133,6 +142,11 @@ class ImportanceWeighted(Objective):
 
     The fit is a proposal for importance sampling rather than a posterior. For a mixture, each term takes ``k``
     draws from every component.
+
+    Parameters
+    ----------
+    k
+        The number of ratios averaged inside the logarithm.
     """
 
     k: int = 10

@@ -36,6 +36,8 @@ class Parameterisation(ABC):
 
     size: int
     strata: int = 1
+    #: Whether different ``x`` give the same density. A linear correction of the gradient would reward such moves.
+    redundant: bool = False
 
     @property
     def fewest_draws(self) -> int | None:
@@ -227,6 +229,8 @@ class StudentParameterisation(Parameterisation):
 
 class LowRankParameterisation(Parameterisation):
     """The mean and each factor move along ``basis``; the diagonal moves on the log scale."""
+
+    redundant = True
 
     def __init__(self, origin: LowRankGaussian, basis: Array) -> None:
         self.origin, self.basis, self.dim = origin, basis, origin.dim

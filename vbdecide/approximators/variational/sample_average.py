@@ -3,35 +3,33 @@
 Most of a round's draws are evaluated only once, to correct the gradient of a few on which the search runs.
 """
 
-import math
 from dataclasses import dataclass, field
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 from scipy import special
 
 from vbdecide.approximators.approximation import Convergence
-from vbdecide.approximators.variational.density_checks import check_escape, improper
-from vbdecide.approximators.variational.families import Family
-from vbdecide.approximators.variational.gradients import Gradient
-from vbdecide.approximators.variational.objectives import Objective, ReverseKL
+from vbdecide.approximators.density_checks import check_escape, improper
+from vbdecide.approximators.variational.gradients import LocalProblem
 from vbdecide.approximators.variational.parameterisations import Parameterisation
+from vbdecide.approximators.variational.problem import VariationalProblem
 from vbdecide.core.errors import FitError
 from vbdecide.core.runtime import progress
 from vbdecide.core.types import Array
 from vbdecide.distributions.densities import Density, Mixture
 from vbdecide.distributions.scale_matrix import widths
-from vbdecide.models.base import BaseModel
-from vbdecide.numerics import curvature as geometry
 from vbdecide.numerics.chunked import log_densities
+from vbdecide.numerics.curvature import preconditioner
 from vbdecide.numerics.optimiser import Ascent, Surface, ascend, corrected
-from vbdecide.numerics.sparse_hessian import sparse_basis
 
 _MOST_ROUNDS = 60
 _ITERATIONS = 60
 _MOST_STALLS = 4
 # A move of this many sds outdates the preconditioner, and may be the start of an escape to infinity.
 _FAR = 1.5
+# A round that moves by less than this many sds has made no progress.
+_NEAR = 0.1
 # At a kink the gradient on finitely many draws never vanishes. One above this points to a jump.
 _KINK_SLOPE = 0.25
 _ROUGH_SLOPE = 0.05
@@ -39,80 +37,16 @@ _ROUGH_SLOPE = 0.05
 _DAMPING = 0.2
 # Two gradients this many sds apart come from far off the optimum, where one cannot correct the other.
 _MOST_CORRECTION = 3.0
-_MOST_CELLS = 12_000_000
-_MOST_DRAWS = 2**17
 _MOST_FULL_ROUNDS = 8
 # A fit asked for more precision than its draws can give is still converged at this error.
 _USABLE_ERROR = 0.025
-_MATCHED_DIMENSIONS = 250
-# Up to here a dense curvature takes no more gradients than the search for a sparse one.
-_CHEAP_DENSE = 100
 _SUPPORT_DRAWS = 4000
 _SUPPORT_ADVICE = "declare each parameter's support (vb.positive, vb.interval, ...)"
 _OUTSIDE_SUPPORT = f"The fit reaches values where the log density is NaN or infinite; {_SUPPORT_ADVICE}."
 _NOISY = "Its objective may be infinite; try a family with heavier tails, or reparameterise the model."
+_LIGHT_TAILS = "Its tails are too light for the divergence to be finite; fit StudentT(df) with a small df."
 _STALLED = "The gradient does not lead uphill; if the density has jumps, use gradient='score'."
 _STILL_RISING = "The objective was still rising; check that the posterior is proper, or give a start."
-
-
-@dataclass(frozen=True, eq=False)
-class VariationalProblem:
-    """What is to be fitted, and how exactly."""
-
-    model: BaseModel
-    family: Family
-    objective: Objective
-    gradient: Gradient
-    tolerance: float
-
-    @property
-    def most_draws(self) -> int:
-        """The most that one round may hold in memory."""
-        return min(_MOST_DRAWS, _MOST_CELLS // self.model.dim)
-
-    @property
-    def pathwise_elbo(self) -> bool:
-        """Whether this is the plain ELBO with draws that follow the fit, which few draws estimate from afar."""
-        return self.gradient.moves_draws and isinstance(self.objective, ReverseKL)
-
-    @property
-    def nearly_flat(self) -> bool:
-        """Whether the objective hardly changes in some directions, so that few draws can misjudge even the sign."""
-        return self.family.multimodal or self.objective.group > 1
-
-    @property
-    def _fewest_if_flat(self) -> int:
-        return 64 * max(self.objective.group, int(np.clip(self.model.dim, 4, 32))) if self.nearly_flat else 0
-
-    def draws(self, wanted: float) -> int:
-        """The next usable number of draws: pairs of whole groups, within the memory limit."""
-        unit = 2 * self.objective.group
-        return unit * max(1, min(math.ceil(wanted / unit), self.most_draws // unit))
-
-    def first_draws(self) -> int:
-        """Enough to reach the tails, and to match every covariance unless that is dear and the family has none."""
-        dim = self.model.dim
-        if not self.gradient.moves_draws:
-            return self.draws(max(2048, 20 * dim))
-        matched = 2 * dim + 12 if dim <= _MATCHED_DIMENSIONS or self.family.holds_dependence else 0
-        return self.draws(max(256, matched, 4 * self._fewest_if_flat))
-
-    def fewest_draws(self, parameterisation: Parameterisation) -> int:
-        """The number of draws on which the objective has about the right curvature."""
-        own = parameterisation.fewest_draws or 4 * self.model.dim + 24
-        return self.draws(max(own, self._fewest_if_flat, 0 if self.pathwise_elbo else 256))
-
-
-def preconditioner(model: BaseModel, q: Density, rng: np.random.Generator) -> Array:
-    """A basis that whitens the posterior's curvature around ``q``: sparse if that is, else dense if it fits."""
-    centre, width = q.centre_and_width()
-    dense = model.dim <= geometry.DENSE_LIMIT
-    sd = q.as_gaussian().conditional_sd if dense else width
-    if model.dim > _CHEAP_DENSE:
-        corner = sd * rng.choice([-1.0, 1.0], model.dim)
-        if found := sparse_basis(model, np.array([centre + corner, centre - corner]), sd):
-            return cast(Array, found.matrix)
-    return geometry.secant_basis(model, centre, sd, rng) if dense else sd
 
 
 def _extent(q: Density) -> Array:
@@ -156,17 +90,17 @@ class _Rounds:
     def _surface(self, parameterisation: Parameterisation, n: int, few: int) -> tuple[Surface, float]:
         """The objective on ``few`` fresh draws corrected by ``n``, or else on ``n``; and the correction's size."""
         problem, gradient = self.problem, self.problem.gradient
-        arguments = problem.model, problem.objective, parameterisation, self.guess
-        if gradient.moves_draws and 2 * few <= n:
+        local = LocalProblem(problem.model, problem.objective, parameterisation, self.guess)
+        if gradient.moves_draws and 2 * few <= n and not parameterisation.redundant:
             with np.errstate(all="ignore"):
-                value, slopes = gradient.at_origin(*arguments, n, self.rng)
-                rough = gradient.surface(*arguments, few, self.rng)
+                value, slopes = gradient.at_origin(local, n, self.rng)
+                rough = gradient.surface(local, few, self.rng)
                 rough_value, rough_slopes = rough(np.zeros(parameterisation.size))
                 offset, tilt = value - rough_value, slopes - rough_slopes
             if (size := float(np.abs(tilt).max())) < _MOST_CORRECTION:
                 damping = _DAMPING / np.sqrt(problem.objective.group) if problem.nearly_flat else 0.0
                 return corrected(rough, offset, tilt, damping), size
-        return gradient.surface(*arguments, n, self.rng), np.inf
+        return gradient.surface(local, n, self.rng), np.inf
 
     def advance(self, parameterisation: Parameterisation, n: int, few: int, slope: float, **options: Any) -> Ascent:
         """Run one round. If some draw has no finite density, narrow the fit instead."""
@@ -231,6 +165,35 @@ class _Average:
         return float(widening * np.sqrt(np.mean(self.variances) / self.draws))
 
 
+class _Schedule:
+    """How many draws a round takes: ``n`` in all, of which the search runs on a few."""
+
+    def __init__(self, problem: VariationalProblem, least_draws: int) -> None:
+        self.problem = problem
+        self.n = max(problem.first_draws(), problem.draws(least_draws))
+        self._least_few = min(least_draws, 512)
+        self._most_unaveraged = max(self.n, problem.draws(16 * problem.first_draws()))
+
+    @property
+    def exhausted(self) -> bool:
+        """Whether noise must from now on be reduced by averaging, and not by larger rounds."""
+        return self.n >= self._most_unaveraged
+
+    def few(self, parameterisation: Parameterisation) -> int:
+        """The draws for the search."""
+        return max(self.problem.fewest_draws(parameterisation), self.problem.draws(max(self._least_few, self.n / 16)))
+
+    def double(self, few: int) -> None:
+        """Take more of both, as either the few draws misjudge the curvature or all of them are too few."""
+        self._least_few = min(2 * few, self._most_unaveraged // 4)
+        wanted = self.problem.draws(min(2 * self.n, 4 * self._least_few))
+        self.n = max(self.n, min(wanted, self._most_unaveraged))
+
+    def keep_up_with(self, average: _Average) -> None:
+        """Make the next round large enough to test the average."""
+        self.n = max(self.n, self.problem.draws(average.draws / 2))
+
+
 def optimise(
     problem: VariationalProblem, guess: Density, basis: Array | None, rng: np.random.Generator, least_draws: int = 0
 ) -> tuple[Density, Convergence]:
@@ -242,37 +205,41 @@ def optimise(
     # The importance-weighted bound is k times flatter, so the same loss in nats allows a larger error.
     tolerance, slope = problem.tolerance * np.sqrt(group), problem.tolerance / 25 / group
     stopping = {"slope": slope, "least_gain": problem.tolerance**2 / 6 / group, "iterations": _ITERATIONS}
-    rounds, average = _Rounds(problem, guess, basis, rng), _Average()
+    rounds, schedule, average = _Rounds(problem, guess, basis, rng), _Schedule(problem, least_draws), _Average()
     if basis is None:
         rounds.precondition()
-    n, least_few = max(problem.first_draws(), problem.draws(least_draws)), min(least_draws, 512)
-    most_unaveraged = max(n, problem.draws(16 * problem.first_draws()))
-    stalls, overreaches, finished, left_support = 0, 0, False, False
+    stalls = overreaches = 0
+    finished = left_support = False
 
     def ended(converged: bool, message: str) -> tuple[Density, Convergence]:
         if left_support and not np.isfinite(log_densities(model, rounds.q.sample(_SUPPORT_DRAWS, rng))).all():
             converged, message = False, _OUTSIDE_SUPPORT
-        error, draws = average.error if average.variances else None, average.draws or n
+        elif problem.objective.is_infinite(model, rounds.q, rng):
+            converged, message = False, _LIGHT_TAILS
+        error, draws = average.error if average.variances else None, average.draws or schedule.n
         return rounds.q, Convergence(converged, message, rounds.evaluations, tuple(rounds.trace), draws, error)
 
     with progress(f"Fitting {problem.family.name}", unit="step") as bar:
         for round_number in range(1, _MOST_ROUNDS + 1):
             moved_before, parameterisation = rounds.moved, rounds.parameterise()
-            few = max(problem.fewest_draws(parameterisation), problem.draws(max(least_few, n / 16)))
-            ascent = rounds.advance(parameterisation, n, few, on_step=bar.update, **stopping)
+            few = schedule.few(parameterisation)
+            ascent = rounds.advance(parameterisation, schedule.n, few, on_step=bar.update, **stopping)
             if ascent.value == -np.inf:
                 # If this keeps happening at an optimum, the optimum has mass past the edge of the support.
-                overreaches, finished, left_support, average = overreaches + finished, False, True, _Average()
+                overreaches += finished
+                finished, left_support, average = False, True, _Average()
                 if overreaches == 2:
                     return ended(False, _OUTSIDE_SUPPORT)
                 if not rounds.trace and round_number > 20:
                     raise FitError(f"The log density is NaN or infinite all around the start; {_SUPPORT_ADVICE}.")
                 continue
 
-            moved, finished = rounds.moved, ascent.slope <= (_KINK_SLOPE if ascent.levelled else 2 * tolerance)
+            moved = rounds.moved
+            finished = ascent.slope <= (_KINK_SLOPE if ascent.levelled else 2 * tolerance)
             if not finished:
                 left_support |= problem.gradient.moves_draws and ascent.non_finite > 0
-                if (stalls := stalls + (moved < 0.1)) >= _MOST_STALLS:
+                stalls += moved < _NEAR
+                if stalls >= _MOST_STALLS:
                     return ended(False, _STALLED if problem.gradient.moves_draws else _STILL_RISING)
             if ascent.levelled and ascent.slope > 3 * slope:
                 # The draws have met kinks that lie beyond the last measurement of the curvature.
@@ -280,21 +247,19 @@ def optimise(
             elif not finished or moved > _FAR:
                 rounds.precondition()
             shrinking = moved < moved_before / 2
-            settled = moved < (0.5 if average.draws else 4 * tolerance) or (n >= most_unaveraged and not shrinking)
+            settled = moved < (0.5 if average.draws else 4 * tolerance) or (schedule.exhausted and not shrinking)
             if not (finished and settled):
-                if not shrinking or moved < 0.1:
-                    # Either the few draws misjudge the curvature, or all of them are too few.
-                    least_few = min(2 * few, most_unaveraged // 4)
-                    n = max(n, min(problem.draws(min(2 * n, 4 * least_few)), most_unaveraged))
+                if not shrinking or moved < _NEAR:
+                    schedule.double(few)
                 average = _Average()
                 continue
 
-            rounds.q = parameterisation.density(ascent.x * average.add(n, moved))
+            rounds.q = parameterisation.density(ascent.x * average.add(schedule.n, moved))
             if average.error <= tolerance:
                 return ended(True, f"Fresh draws confirm the optimum to within {average.error:.1g} sd.")
             if average.draws > _MOST_FULL_ROUNDS * problem.most_draws:
                 message = f"After {average.draws} draws the Monte Carlo error of the fit is {average.error:.2g} sd."
                 usable = average.error <= _USABLE_ERROR
                 return ended(usable, message if usable else f"{message} {_NOISY}")
-            n = max(n, problem.draws(average.draws / 2))
+            schedule.keep_up_with(average)
     return ended(False, _STILL_RISING)

@@ -7,11 +7,12 @@ import numpy as np
 from scipy import optimize
 
 from vbdecide.approximators.approximation import Approximation, unconstrained
-from vbdecide.approximators.variational.density_checks import check_proper
+from vbdecide.approximators.density_checks import check_proper
 from vbdecide.approximators.variational.families import MeanField
 from vbdecide.approximators.variational.gradients import Pathwise
 from vbdecide.approximators.variational.objectives import ReverseKL
-from vbdecide.approximators.variational.sample_average import VariationalProblem, approach, preconditioner
+from vbdecide.approximators.variational.problem import VariationalProblem
+from vbdecide.approximators.variational.sample_average import approach
 from vbdecide.core.compute_budget import ComputeBudget
 from vbdecide.core.draws import Draws
 from vbdecide.core.errors import InputError, unknown
@@ -93,7 +94,7 @@ def rough_meanfield(model: BaseModel, rng: np.random.Generator) -> Start:
     """A rough mean-field fit, with the curvature averaged over it. It needs no mode, so it serves in a funnel too."""
     problem = VariationalProblem(model, MeanField(), ReverseKL(), Pathwise(), PILOT_TOLERANCE)
     pilot = approach(problem, _smoothed_mode(model, rng), rng)
-    basis = preconditioner(model, pilot, rng)
+    basis = geometry.preconditioner(model, pilot, rng)
     check_proper(model, pilot, basis, rng)
     return Start(pilot, basis)
 

@@ -47,7 +47,18 @@ class LatentModel:
         return np.eye(self.latent_dim) + slopes @ slopes.swapaxes(1, 2)
 
     def posterior(self, datum: Any) -> "LatentPosterior":
-        """The model of one datum's latent vector."""
+        """The model of one datum's latent vector.
+
+        Parameters
+        ----------
+        datum
+            One row of data.
+
+        Returns
+        -------
+        LatentPosterior
+            Its variables are ``z`` and the decoder's output, ``decoded``.
+        """
         if len(rows := self.rows(datum)) != 1:
             raise InputError(f"A posterior belongs to one datum, but got {len(rows)}; pass one row.")
         return LatentPosterior(self, rows[0])

@@ -1,4 +1,4 @@
-"""Checks for the two faults of a density that would leave a fit quietly wrong: infinite mass, and jumps."""
+"""Checks for what would leave a fit quietly wrong: a posterior with infinite mass, jumps or heavier tails."""
 
 import numpy as np
 
@@ -17,6 +17,9 @@ _LINES = 4
 _POINTS = 17
 _ZOOMS = 9
 _SMALLEST_JUMP = 2e-3
+_TAIL_DRAWS = 2000
+_TAIL_RAYS = 32
+_TAIL_DISTANCES = 2.0 ** np.arange(1, 13)
 
 
 def improper(model: BaseModel, direction: Array) -> FitError:
@@ -102,3 +105,28 @@ def has_jumps(model: BaseModel, q: Density, rng: np.random.Generator) -> bool:
         worst = rough[lines].argmax(axis=1)
         ends = np.stack([points[lines, worst], points[lines, worst + 3]], axis=1)
     return True
+
+
+@np.errstate(all="ignore")
+def tails_too_light(model: BaseModel, q: Density, alpha: float, rng: np.random.Generator) -> bool:
+    """Whether p^alpha q^(1 - alpha), for ``alpha`` above 1, is higher beyond the draws of ``q`` than among them.
+
+    Its integral is then infinite, or lies where no draw can measure it. It is followed outward through the draws
+    with the largest ratios, and along the coordinates that those draws are furthest out in.
+    """
+    z = q.sample(_TAIL_DRAWS, rng)
+    low, centre, high = np.quantile(z, [0.16, 0.5, 0.84], axis=0)
+    z, width = np.vstack([z, centre]), (high - low) / 2
+    log_p, log_q = log_densities(model, z), q.log_prob(z)
+    inside = np.isfinite(log_q)
+    highest, least_log_q = np.max((alpha * log_p + (1 - alpha) * log_q)[inside]), log_q[inside].min()
+
+    rays = z[np.argsort(log_q - log_p)[:_TAIL_RAYS]] - centre
+    furthest = np.argsort(-np.mean((rays / width) ** 2, axis=0))[:_TAIL_RAYS]
+    axes = width * (furthest[:, None] == np.arange(q.dim))
+    far = (centre + np.multiply.outer(_TAIL_DISTANCES, np.vstack([rays, axes, -axes]))).reshape(-1, q.dim)
+    log_p, log_q = log_densities(model, far), q.log_prob(far)
+    # A density of zero may be mere overflow, so it counts only where the posterior has appreciable mass.
+    log_q = np.where(np.isfinite(log_q), log_q, least_log_q - _DEEP)
+    beyond = np.isfinite(log_p) & (log_q < least_log_q)
+    return bool(np.any((alpha * log_p + (1 - alpha) * log_q)[beyond] > highest))
