@@ -43,14 +43,7 @@ def load(index: Path, chain: Path, request: Request) -> RawDraws:
     import pandas as pd
 
     try:
-        spans = pd.read_csv(
-            index,
-            sep=r"\s+",
-            header=None,
-            dtype={0: str, 1: int, 2: int},
-            keep_default_na=False,
-            float_precision="round_trip",
-        )
+        spans = pd.read_csv(index, sep=r"\s+", header=None, dtype={0: str, 1: int, 2: int}, keep_default_na=False)
         check_size(str(chain), expected := int(spans[2].max()))
         table = pd.read_csv(chain, sep=r"\s+", header=None, dtype=float, float_precision="round_trip")
     except InputError:
