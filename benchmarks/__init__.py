@@ -1,0 +1,1 @@
+"""Measurements of speed and calibration. Each module is a script with a ``main``."""
