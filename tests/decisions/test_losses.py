@@ -128,3 +128,11 @@ def test_a_registered_function_is_available_by_name():
 def test_bad_input_is_named(make, message):
     with pytest.raises(vb.InputError, match=message):
         make()
+
+
+@pytest.mark.parametrize("loss", [vb.losses.TopK(2), vb.losses.ChooseBest(), vb.losses.Threshold()], ids=repr)
+@pytest.mark.parametrize("shape", [(4, 1), (1, 4)])
+def test_axes_of_length_one_change_nothing(loss, shape):
+    values = np.random.default_rng(0).normal([-1, 2, 0.5, 1], 1, (200, 4))
+    draws = vb.Draws({"x": values.reshape(-1, *shape)})
+    np.testing.assert_array_equal(vb.Decision(loss).quantity(draws), values)

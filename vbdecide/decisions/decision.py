@@ -159,7 +159,14 @@ class Decision:
                 f"{self.quantity_name} is NaN or infinite for some draws; check it for logs of negative "
                 "numbers, division by zero or overflow."
             )
-        return values[:, 0] if values.shape[1:] == (1,) and self.units is None else values
+        return values.squeeze(self._single_axes(values.shape))
+
+    def _single_axes(self, shape: tuple[int, ...]) -> tuple[int, ...]:
+        """The axes of length one to drop. Those of the draws and of units stay, as do all if the loss takes any shape."""
+        if len(shape) > 2 and self.loss.quantity_ndim is None:
+            return ()
+        first = 1 if self.units is None else 2
+        return tuple(axis for axis in range(first, len(shape)) if shape[axis] == 1)
 
     def simulate(self, view: View, repeats: int, seed: int, *, shared: bool = False) -> Array:
         """The quantity for ``repeats`` future outcomes of each draw in turn. One seed gives one noise."""
@@ -187,7 +194,7 @@ class Decision:
             return None
         if outcomes is None or outcomes.shape[:1] != (view.n_draws,):
             return None
-        return outcomes.column(0) if outcomes.shape[1:] == (1,) and self.units is None else outcomes
+        return outcomes.map(lambda parameter: parameter.squeeze(self._single_axes(parameter.shape)))
 
     def _predict(self, view: View, rng: np.random.Generator) -> Mapping[Any, Any]:
         """Each named outcome, as values or as a frozen distribution."""
@@ -228,7 +235,7 @@ class Decision:
         if expected not in (None, len(shape)):
             raise InputError(
                 f"{self.loss!r} needs {'a vector' if expected else 'one number'} for each draw, "
-                f"but {self.quantity_name} has shape {quantity.shape[1:]}; change of=..."
+                f"but {self.quantity_name} has shape {quantity.shape[1:]}; select from it, as in of='x[:, 0]'."
             )
         actions = self.loss.actions(shape) if self.actions is None else self.actions.sized(shape)
         if self.loss.estimates and actions.shape != shape:
@@ -247,18 +254,21 @@ class Decision:
 
     def element_labels(self, draws: Draws, count: int) -> Sequence[Any]:
         """A label for each column of a vector quantity, spelled as the source spells it where that is known."""
-        if self.predictive is None and (self.of is None or isinstance(self.of, Expression)):
-            elements = self.of.elements if self.of else [Element(next(iter(draws)))]
-            located = [element.locate(View(draws)) for element in elements]
-            vectors = {(name, tuple(at)) for name, at in located if at.shape == (count,)}
-            listed = self.of is not None and self.of.text.startswith("[") and len(elements) == count
-            if listed and not vectors and len(set(map(str, elements))) == count:
-                return [str(element) for element in elements]
-            if len(vectors) == 1 and draws[(name := min(vectors)[0])].ndim == 2:
+        if self.predictive is not None or not (self.of is None or isinstance(self.of, Expression)):
+            return range(count)
+        elements = self.of.elements if self.of else [Element(next(iter(draws)))]
+        located = [element.locate(View(draws)) for element in elements]
+        vectors = {(name, tuple(at)) for name, at in located if at.shape == (count,)}
+        names = [str(element) for element in elements]
+        is_list = self.of is not None and self.of.text.startswith("[")
+        if is_list and not vectors and len(names) == len(set(names)) == count:
+            return names
+        if len(vectors) == 1:
+            name, positions = vectors.pop()
+            if draws[name].ndim == 2:
                 labels = draws.coords.get(name, (None,))[0]
-                return [labels[at] if labels else int(at) + draws.index_base for at in min(vectors)[1]]
-            return range(draws.index_base, count + draws.index_base)
-        return range(count)
+                return [labels[at] if labels else int(at) + draws.index_base for at in positions]
+        return range(draws.index_base, count + draws.index_base)
 
     @property
     def _has_vector_actions(self) -> bool:
