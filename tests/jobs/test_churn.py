@@ -17,7 +17,7 @@ def test_regions_are_targeted_with_a_bambi_fit():
     fit = model.fit(inference_method="vi", n=30, random_seed=0, progressbar=False)
 
     customers = pd.DataFrame({"region": regions, "tenure": np.linspace(3, 2, 8)})
-    report = vb.evaluate(fit, vb.Decision(vb.losses.TopK(3), predictive=customers), rng=0)
+    report = vb.evaluate(fit, vb.Decision(vb.losses.TopK(3), predictive=customers), model=model, rng=0)
 
     quiet = {"progressbar": False, "compute_convergence_checks": False}
     nuts = model.fit(2000, tune=400, chains=1, random_seed=0, **quiet).posterior.isel(chain=0)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, reduce
 from typing import Any, cast
 
 import numpy as np
@@ -47,15 +47,15 @@ class IntegratedProblem(DecisionProblem):
         return None if free is None else self.actions.restrict(cast(DecisionProblem, self), free)
 
     def least_losses(self, best: Any) -> Array:
-        if (options := self.actions.options()) is None:
-            options = [free := self.loss.best_for(self.outcomes)]
-            if not self.own_actions:
-                whole = [free] if self.actions.continuous else [np.floor(free), np.ceil(free)]
-                options = [self.actions.nearest(points) for points in whole]
-        least = self.losses(options[0])
-        for option in options[1:]:
-            least = np.minimum(least, self.losses(option))
-        return least
+        return reduce(np.minimum, map(self.losses, self.actions.options() or self._informed_actions()))
+
+    def _informed_actions(self) -> list[Array]:
+        """Arrays with an action for each draw, one of which is that draw's best."""
+        free = self.loss.best_for(self.outcomes)
+        if self.own_actions:
+            return [free]
+        candidates = [free] if self.actions.continuous else [np.floor(free), np.ceil(free)]
+        return [self.actions.nearest(points) for points in candidates]
 
     def require_rowwise(self, action: Any) -> None:
         self.on(self.quantity.copy()).require_rowwise(action)
@@ -89,9 +89,8 @@ class SummedProblem(IntegratedProblem):
         table = self.table(self.outcomes)
         if (options := self.actions.options()) is None:
             # The extreme draws show the range of the actions that knowledge would pick.
-            rows = {
-                pick(key) for key in (self.outcomes.mean, self.outcomes.variance) for pick in (np.argmin, np.argmax)
-            }
+            moments = self.outcomes.mean, self.outcomes.variance
+            rows = {*np.argmin(moments, axis=1), *np.argmax(moments, axis=1)}
             informed = [best, *(self._on_counts(table[:, row]).solve(best) for row in rows)]
             options = cast(Interval, self.actions).grid(np.linspace(min(informed), max(informed), _GRID))
         least = self.losses(best)

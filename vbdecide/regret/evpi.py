@@ -1,6 +1,7 @@
 """The expected value of perfect information, which is the scale for regret."""
 
 from collections.abc import Sequence
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,8 @@ from vbdecide.regret.tails import check_tails, losses_beyond
 
 #: Draws that are solved one by one: at most, and at least for the mean and for a risk that weighs the tail.
 _MOST_SOLVED, _FEWEST_SOLVED, _FEWEST_SOLVED_FOR_TAIL = 500, 48, 200
+#: No more are solved once the error that this leaves is such a share of EVPI.
+_PRECISION = 0.05
 _KNOWN_PARAMETER_DRAWS = 128
 
 
@@ -62,23 +65,37 @@ def evpi(reference: DecisionDraws, unit: int, best: Any) -> Estimate:
 
 
 def _from_single_searches(problem: DecisionProblem, sample: Sample, best: Any, scores: Array) -> tuple[Array, Estimate]:
-    """Solve a few draws, predict the least loss of all by regression, and correct by the errors on the few."""
+    """Each draw's gain from being known, and EVPI. The draws that are solved double until they give it precisely."""
     losses, pull = problem.losses(best), _pull_of_rivals(problem, best)
+    margins = [constraint.margins(problem.quantity, best) for constraint in problem.constraints]
+    features = np.column_stack([losses, pull, np.sqrt(pull), *margins])
     rows = representative_rows(np.argsort(pull), sample.weights, _MOST_SOLVED)
     # In the order of the golden ratio's multiples, however many are solved span the draws evenly.
     rows = rows[np.argsort(np.argsort((np.arange(len(rows)) * (np.sqrt(5) - 1) / 2 + 0.5) % 1))]
     fewest = _FEWEST_SOLVED if isinstance(problem.risk, Mean) else _FEWEST_SOLVED_FOR_TAIL
-    least = problem.actions.informed_losses(problem.on(problem.quantity[rows]), best, fewest)
-    rows = rows[: len(least)]
-    margins = [constraint.margins(problem.quantity, best) for constraint in problem.constraints]
-    known = np.column_stack([losses, pull, np.sqrt(pull), *margins])
-    known = (known - known[rows].mean(axis=0)) / np.where(np.ptp(known[rows], axis=0), known[rows].std(axis=0), np.inf)
-    known = np.column_stack([known, np.ones(len(known))])
-    predicted = losses - known @ np.linalg.lstsq(known[rows], losses[rows] - least)[0]
+    searches = problem.actions.informed_losses(problem.on(problem.quantity[rows]), best, fewest)
+    least: list[float] = []
+    while more := list(islice(searches, max(fewest, len(least)))):
+        least += more
+        predicted, errors = _predicted_scores(problem, losses, features, rows[: len(least)], np.array(least))
+        gains, correction = scores - predicted, Sample.of(errors).estimate(errors)
+        found = Estimate.total((sample.estimate(gains), correction))
+        if correction.high - correction.low <= 2 * _PRECISION * found.value:
+            break
+    return gains + correction.value, found
+
+
+def _predicted_scores(
+    problem: DecisionProblem, losses: Array, features: Array, rows: Array, least: Array
+) -> tuple[Array, Array]:
+    """The score of every draw's least loss, by regression on the solved ``rows``; and its errors on those."""
+    solved = features[rows]
+    standardised = (features - solved.mean(axis=0)) / np.where(np.ptp(solved, axis=0), solved.std(axis=0), np.inf)
+    design = np.column_stack([standardised, np.ones(len(features))])
+    predicted = losses - design @ np.linalg.lstsq(design[rows], losses[rows] - least)[0]
     # Predictions vary less than what they predict, which matters to a risk that weighs the tail.
     score = problem.risk.scorer(predicted + np.resize(least - predicted[rows], len(losses)), problem.weights)
-    gains, errors = scores - score(predicted), score(predicted[rows]) - score(least)
-    return gains + errors.mean(), Estimate.total((sample.estimate(gains), Sample.of(errors).estimate(errors)))
+    return score(predicted), score(predicted[rows]) - score(least)
 
 
 def _pull_of_rivals(problem: DecisionProblem, best: Any) -> Array:

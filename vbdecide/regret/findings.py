@@ -164,22 +164,27 @@ def _together(
     total = _with_growth(Finding([unit.action for unit in units], None, None, regret, evpi, tolerance), reference)
 
     # A large unit must not hide the others in the total, so they are also averaged, each in its own tolerance.
-    shares = [(unit.regret.value, high) for unit, high in zip(units, highs, strict=True)]
-    shares = np.divide(shares, [[unit.tolerance.low + 1e-150] for unit in units]).mean(axis=0)
-    mean_share, one = Estimate(shares[0], 0, shares[1]), Estimate.exact(1)
+    tolerances = np.array([unit.tolerance.low for unit in units]) + 1e-150
+    values = [unit.regret.value for unit in units]
+    mean_share = Estimate(np.mean(values / tolerances), 0, np.mean(highs / tolerances))
     close_calls, one_sided = [], critical(2 * alpha) / critical(each)
     for at, unit in enumerate(units):
-        if not unit.is_open or unit.doubt or not all(value.within(limit) for value, limit in unit.comparisons[1:]):
-            continue
         # All units must pass, so each is tested alone (Berger 1982).
         alone, ceiling = _narrowed(unit.regret, one_sided), unit.tolerance.scaled(CLOSE_CALL_RATIO)
-        if alone.exceeds(unit.tolerance) or alone.value > ceiling.value or mean_share.value > 1:
+        conditions = [(alone, ceiling), (mean_share, Estimate.exact(1))]
+        may_pass = not alone.exceeds(unit.tolerance) and all(v.value <= limit.value for v, limit in conditions)
+        if not (may_pass and _only_regret_is_open(unit)):
             continue
-        if unmet := [pair for pair in ((alone, ceiling), (mean_share, one)) if not pair[0].within(pair[1])]:
-            units[at] = replace(unit, growth=min(unit.growth, max(_growth(*pair) for pair in unmet)))
+        if growths := [_growth(value, limit) for value, limit in conditions if not value.within(limit)]:
+            units[at] = replace(unit, growth=min(unit.growth, max(growths)))
         else:
             close_calls.append(at)
     return Findings(units, total, tuple(close_calls))
+
+
+def _only_regret_is_open(unit: Finding) -> bool:
+    _, *constraints = unit.comparisons
+    return unit.is_open and not unit.doubt and all(value.within(limit) for value, limit in constraints)
 
 
 def _narrowed(regret: Estimate, ratio: float) -> Estimate:

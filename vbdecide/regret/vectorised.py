@@ -57,7 +57,8 @@ def _regrets(
     means, residuals = sums.sum(axis=0), sample.residuals(sums)
     at_extremes = np.stack([loss(extremes.values, rival) for rival in rivals], axis=1)
     surprises = loss(extremes.values, chosen.T)[:, None] - at_extremes - means
-    unseen_above, unseen_below = (unseen_count(alpha) * extremes.unseen_effect(s * surprises) for s in (1, -1))
+    unseen_above = unseen_count(alpha) * extremes.unseen_effect(surprises)
+    unseen_below = unseen_count(alpha) * extremes.unseen_effect(-surprises)
     above = sample.margin(residuals, critical, unseen_above)
     below = sample.margin(-residuals, simultaneous_critical_value(residuals, sample, alpha), unseen_below)
 
@@ -70,9 +71,8 @@ def _regrets(
     spreads = gain_spread(sample, gains, errors, sample.effective_size) * np.sqrt(np.maximum(changes, 1))
     values, leads = np.maximum(means[0], 0), np.maximum(-means[closest, units], 0)
     lows, highs = np.clip((means - below).max(axis=0), 0, values), np.maximum(upper.max(axis=0), values)
-    best, rival = (
-        [problem.actions.restrict(problem, action) for action in part] for part in (rivals[0].T, closest_rivals)
-    )
+    best = [problem.actions.restrict(problem, action) for action in rivals[0].T]
+    rival = [problem.actions.restrict(problem, action) for action in closest_rivals]
     estimates = map(Estimate, values, lows, highs)
     # Each of these losses is zero when the draw is known.
     evpis = map(Estimate, *np.maximum(sample.limits(loss(quantity, rivals[0])), 0))

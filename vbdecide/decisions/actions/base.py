@@ -1,7 +1,7 @@
 """What every action set can do, and what it may ask of the problem that it is given."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol, Self
 
@@ -11,8 +11,6 @@ from vbdecide.core.errors import FitError
 from vbdecide.core.types import Array
 from vbdecide.decisions.chance import ChanceConstraint
 from vbdecide.decisions.risks import Risk
-
-_DRAWS_SOLVED = 200
 
 
 class Objective(Protocol):
@@ -143,10 +141,10 @@ class ActionSet(ABC):
             return None
         return least_among(problem, options, problem.quantity, problem.losses(best))[0]
 
-    def informed_losses(self, problem: Objective, best: Any, fewest: int) -> Array:
-        """The least loss of each of the first draws, by a search: ``fewest`` of them, or more if that is cheap."""
-        rows = range(min(max(fewest, _DRAWS_SOLVED), len(problem.quantity)))
-        return np.array([problem.knowing(row).risk_of(problem.informed_action(row, best)) for row in rows])
+    def informed_losses(self, problem: Objective, best: Any, fewest: int) -> Iterator[float]:
+        """The least loss of each draw in turn, by a search. If that is slow it may end after the ``fewest``."""
+        for row in range(len(problem.quantity)):
+            yield problem.knowing(row).risk_of(problem.informed_action(row, best))
 
     def rivals_around(self, leader: Any, rivals: list[Any]) -> list[Any] | None:
         """New rivals closer to ``leader`` than those tried; None to find them by :meth:`minimise`."""

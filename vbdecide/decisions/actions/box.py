@@ -1,6 +1,6 @@
 """Actions that are a vector with limits on each element."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -114,7 +114,7 @@ class Box(ActionSet):
             return problem.losses(self.nearest(problem.quantity))
         return None
 
-    def informed_losses(self, problem: Objective, best: Any, fewest: int) -> Array:
+    def informed_losses(self, problem: Objective, best: Any, fewest: int) -> Iterator[float]:
         return minimise.informed_losses(problem, self._searched(problem), best, fewest)
 
     def probes(self, problem: Objective, best: Any) -> Iterable[Any]:

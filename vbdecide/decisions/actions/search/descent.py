@@ -62,13 +62,18 @@ class Descent:
         for vector, step, ahead, behind in zip(
             directions.vectors, steps, directions.ahead, directions.behind, strict=True
         ):
+            # A fine difference is one-sided, and a coarse one central, as far as bounds and walls allow.
             ends = [(0.0, values)]
             for distance in min(step, ahead), -min(step, behind):
                 if distance and (self.step > FINE_STEP or len(ends) == 1):
                     moved = self._values(np.minimum(np.maximum(point + distance * vector, low), high))
-                    ends += [(distance, moved)] if np.isfinite(moved[0]) else []
-            (a, at_a), (b, at_b) = ends[-2:] if len(ends) > 1 else ((0.0, values), (1.0, values))
-            slopes.append((at_a - at_b) / (a - b))
+                    if np.isfinite(moved[0]):
+                        ends.append((distance, moved))
+            if len(ends) == 1:
+                slopes.append(np.zeros(len(values)))
+            else:
+                (one, at_one), (other, at_other) = ends[-2:]
+                slopes.append((at_one - at_other) / (one - other))
         return directions.gradient(np.array(slopes))
 
     def _run(self, start: Array, precisions: tuple[float, float]) -> None:

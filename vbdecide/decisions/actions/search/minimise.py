@@ -1,6 +1,7 @@
 """Local and global searches for the vector of least cost, and the evidence that they have found it."""
 
 import itertools
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -223,7 +224,7 @@ def _starts(problem: Objective, region: Polytope, start: Array | None) -> list[A
     return [end for at, end in enumerate(ends[:_MOST_OPTIMA]) if at == 0 or end is not scattered[0]]
 
 
-def informed_losses(problem: Objective, region: Polytope, best: Array, fewest: int) -> Array:
+def informed_losses(problem: Objective, region: Polytope, best: Array, fewest: int) -> Iterator[float]:
     """The least loss of the first draws in turn: ``fewest`` of them, and more while that is cheap.
 
     The searches share one scale, and each starts from whichever of some known actions suits its draw.
@@ -235,7 +236,6 @@ def informed_losses(problem: Objective, region: Polytope, best: Array, fewest: i
     known += (jumps := region.jumps(best, rng, _KNOWN_ACTIONS))
     ceilings, nearest = least_among(problem, known, problem.quantity, problem.losses(best))
     many_valleys = not problem.convex and any(_concave_between(problem, best, jump) for jump in jumps[:_MOST_JUMPS])
-    least: list[float] = []
     evaluations = 0
     for row, ceiling in enumerate(ceilings):
         if row >= fewest and evaluations > _EVALUATIONS_FOR_DRAWS:
@@ -246,6 +246,5 @@ def informed_losses(problem: Objective, region: Polytope, best: Array, fewest: i
             descent = search.descend(known[max(nearest[row], 0)])
             descent = search.hop(descent, _KNOWN_ACTIONS)[0] if many_valleys else descent
             ceiling = min(ceiling, alone.cost(search.settle(descent)[0]))
-        least.append(ceiling)
+        yield ceiling
         evaluations += search.evaluations
-    return np.array(least)
