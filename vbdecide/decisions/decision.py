@@ -162,7 +162,7 @@ class Decision:
         return values.squeeze(self._single_axes(values.shape))
 
     def _single_axes(self, shape: tuple[int, ...]) -> tuple[int, ...]:
-        """The axes of length one to drop. Those of the draws and of units stay, as do all if the loss takes any shape."""
+        """The axes of length one to drop: never those of draws or units, nor a matrix's if the loss takes any."""
         if len(shape) > 2 and self.loss.quantity_ndim is None:
             return ()
         first = 1 if self.units is None else 2
