@@ -135,3 +135,27 @@ def test_loss_calibration_takes_new_rows():
     model = vb.models.glm("y ~ 1", {"y": [1.0, 3]}, priors={"sigma": 2**0.5, "beta": vb.models.priors.Flat()})
     q = vb.fit(model, ap.LossCalibrated(vb.Decision(vb.losses.Quantile(0.9), predictive={"y": 0})), rng=0)
     assert moments(q) == pytest.approx([2, calibrated_sd(2**0.5)], abs=0.02)
+
+
+def test_the_tools_that_need_rows_match_closed_forms_on_a_numpyro_model():
+    numpyro = pytest.importorskip("numpyro")
+    rng = np.random.default_rng(0)
+    design = np.c_[np.ones(400), rng.normal(1, 1, 400)]
+    y = design @ [1, 2] + rng.normal(size=400)
+
+    def regression():
+        beta = numpyro.sample("beta", numpyro.distributions.Normal(0, 3).expand([2]))
+        with numpyro.plate("rows", len(y)):
+            numpyro.sample("y", numpyro.distributions.Normal(design @ beta, 1), obs=y)
+
+    model, precision = vb.interop.from_numpyro(regression), design.T @ design + np.eye(2) / 9
+    for method in (vb.approximators.Variational(gradient=vb.approximators.Minibatch(50)), "cavi"):
+        q = vb.fit(model, method, rng=0)
+        mean, sd = q.density.centre_and_width()
+        assert mean == pytest.approx(np.linalg.solve(precision, design.T @ y), abs=1e-3)
+        assert sd == pytest.approx(np.diag(precision) ** -0.5, rel=0.02)
+    spread = vb.approximators.bootstrap_calibrated(q, 40, rng=0).density.sd
+    assert spread == pytest.approx(np.diag(np.linalg.inv(precision)) ** 0.5, rel=0.3)
+    budget = vb.error_budget(q, vb.Decision("absolute", of="beta[1]"), rng=0)
+    kl = (np.log(np.diag(precision)).sum() - np.linalg.slogdet(precision)[1]) / 2
+    assert budget.kl["family"].value == pytest.approx(kl, abs=0.01)

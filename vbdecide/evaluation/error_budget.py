@@ -124,12 +124,15 @@ def _route(fit: Approximation, family: Family | str | None, rng: np.random.Gener
     repeats = [best, *(refine(best, rng=rng) for _ in range(_REPEATS - 1))]
     if settings is None or settings.maximises_elbo:
         return _Route(best, [[(missed, last)] for last in repeats])
-    aims = [refine(fit, rng=rng) if isinstance(settings, Variational) else fit for _ in repeats]
     # An objective that covers every mode has no wrong one to be stuck in.
     covering = isinstance(settings, Variational) and settings.objective.covering
-    stuck: Steps = [] if covering or best is local else [("objective", local)]
-    ends = zip(aims, repeats, strict=True)
-    return _Route(best, [[(missed, aim), *stuck, (missed if stuck else "objective", last)] for aim, last in ends])
+    stuck = best is not local and not covering
+    runs = []
+    for last in repeats:
+        aim = refine(fit, rng=rng) if isinstance(settings, Variational) else fit
+        onward = [("objective", local), (missed, last)] if stuck else [("objective", last)]
+        runs.append([(missed, aim), *onward])
+    return _Route(best, runs)
 
 
 def _shares(
@@ -147,9 +150,10 @@ def _shares(
             falls[source][run] += before - after
     shares = {}
     for source in sorted(falls):
-        share = average(np.mean(falls[source], axis=0))
-        noise = mean_of(np.array([average(fall).value for fall in falls[source]])) if len(seeds) > 1 else None
-        shares[source] = _widened(share, noise.high - noise.value) if noise and np.isfinite(noise.value) else share
+        shares[source] = share = average(np.mean(falls[source], axis=0))
+        if len(seeds) > 1 and np.isfinite(share.value):
+            across_runs = mean_of(np.array([average(fall).value for fall in falls[source]]))
+            shares[source] = _widened(share, across_runs.high - across_runs.value)
     return shares
 
 

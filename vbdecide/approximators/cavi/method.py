@@ -59,7 +59,8 @@ class CoordinateAscent(Method):
 
     def run(self, model: BaseModel, rng: np.random.Generator) -> DensityApproximation:
         density: Density
-        if runs := [] if self.free_form else _exact_sweeps(model, rng):
+        runs = [] if self.free_form else _exact_sweeps(model, rng)
+        if runs:
             density, record = max(map(_climb, runs), key=lambda result: result[1].trace[-1])
         elif model.dim > MOST_COORDINATES:
             raise InputError(

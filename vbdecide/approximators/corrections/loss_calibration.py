@@ -47,6 +47,11 @@ class _Outcomes:
             yield problem.risk.scores(losses, problem.weights)
 
 
+def _reach(losses: Array) -> float:
+    """How far the 90th percentile lies above the least loss; the whole range for a loss that is rarely incurred."""
+    return float(np.quantile(losses, 0.9) - losses.min()) or float(np.ptp(losses)) or 1.0
+
+
 @dataclass(frozen=True, eq=False)
 class _Penalised(Gradient):
     """Another estimator, less each unit's least risk times its rate.
@@ -126,7 +131,7 @@ class LossCalibrated(Method):
         width = model.dim + _Outcomes.of(decision, plain.sample(2, rng), rng).quantity.size // 2
         draws = plain.sample(min(_LEAST_DRAWS, _MOST_CELLS // width), rng, stratified=True)
         scores = _Outcomes.of(decision, draws, rng).scores(draws.weights)
-        reaches = np.array([np.quantile(unit, 0.9) - unit.min() or np.ptp(unit) or 1.0 for unit in scores])
+        reaches = np.array([_reach(unit) for unit in scores])
         problem = plain.settings.problem(plain.model)
         problem = replace(problem, gradient=_Penalised(problem.gradient, decision, self.strength / reaches, width))
         density, convergence = optimise(problem, plain.density, None, rng)

@@ -107,8 +107,10 @@ def worst_risk(
     radius = check_positive("radius", radius)
     if not isinstance(decision, Decision) or not isinstance(decision.risk, Mean):
         raise InputError("worst_risk needs a vb.Decision whose risk is the mean; leave risk out.")
-    draws = approximation.sample(check_count("n", n, 2), rng) if isinstance(approximation, Approximation) else None
-    draws = draws or (approximation if isinstance(approximation, Draws) else Draws(approximation))
+    if isinstance(approximation, Approximation):
+        draws = approximation.sample(check_count("n", n, 2), rng)
+    else:
+        draws = approximation if isinstance(approximation, Draws) else Draws(approximation)
     problem = decision.problem(draws)
     action = problem.solve() if action is None else action
     if not np.isfinite(losses := problem.losses(action)).all():

@@ -119,8 +119,8 @@ class Variational(Method):
             every_mode = problem.family.multimodal or problem.objective.covering
             start = starts.search(problem.model, rng, every_mode=every_mode)
         # On few draws a shallow optimum can vanish, and a given start is meant to stay in it.
-        guess, least_draws = start.guess, 0 if self.start is None else problem.first_draws()
-        family = problem.family.unsplit(guess)
+        least_draws = 0 if self.start is None else problem.first_draws()
+        guess, family = start.guess, problem.family.unsplit(start.guess)
         direct = family is problem.family and isinstance(problem.objective, ReverseKL)
         if self.start is None and problem.gradient.moves_draws and not direct:
             # Reverse KL converges from any distance on few draws, and its optimum is near those of the other bounds.

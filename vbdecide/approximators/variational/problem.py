@@ -61,4 +61,11 @@ class VariationalProblem:
     def fewest_draws(self, parameterisation: Parameterisation) -> int:
         """The number of draws on which the objective has about the right curvature."""
         own = parameterisation.fewest_draws or 4 * self.model.dim + 24
-        return self.draws(max(own, self._fewest_if_flat, 0 if self.pathwise_elbo else 256))
+        if self.pathwise_elbo:
+            least = 0
+        elif self.gradient.moves_draws:
+            # A bound that rewards its best draws can be raised by fitting those, more so the more coordinates it has.
+            least = max(256, 16 * self.model.dim)
+        else:
+            least = 256
+        return self.draws(max(own, self._fewest_if_flat, least))
