@@ -68,7 +68,7 @@ def test_repeated_draws_without_labels_are_refused_unless_they_are_stacked_chain
     assert as_draws(pd.DataFrame({"draw": np.arange(40) % 20, "x": x})).chain_lengths == (20, 20)
 
 
-@pytest.mark.parametrize("sites", [["north", "south", "east"], [1, 2, 3]])
+@pytest.mark.parametrize("sites", [["north", "south", "east"], [1, 2, 3], [0.5, 1.0, 1.5]])
 @pytest.mark.parametrize("lay_out", [np.tile, np.repeat])
 def test_labelled_rows_without_draw_numbers_are_refused_and_not_pooled(read_text, sites, lay_out):
     frame = pd.DataFrame({"effect": RNG.normal(size=120), "site": lay_out(sites, 40)})
@@ -90,3 +90,4 @@ def test_discrete_variables_and_notes_on_chains_are_not_labels():
     columns = {"x": RNG.normal(size=400), "coin": RNG.permutation(400) % 2, "stuck": np.arange(400) // 70 > 0}
     frame = pd.DataFrame(columns | {"chain": chain, "file": [f"run {at}" for at in chain], "tool": "ours"})
     assert list(as_draws(frame)) == [*columns]
+    assert list(as_draws(columns | {"outer": RNG.normal(size=40).repeat(10)})) == [*columns, "outer"]

@@ -1,5 +1,5 @@
 import pickle
-from types import SimpleNamespace
+from unittest.mock import Mock
 
 import cloudpickle
 import numpy as np
@@ -171,11 +171,11 @@ def test_judging_leaves_the_next_draws_as_they_were():
 
 def test_a_density_is_compiled_again_only_if_the_model_or_its_data_changed(monkeypatch):
     pytest.importorskip("numba")
-    built = []
+    built, compiled = [], graphs._compiled
 
-    def instead_of_numba(build, example):
-        built.append(function := build(mode="FAST_COMPILE"))
-        return SimpleNamespace(get_shared=list, vm=SimpleNamespace(jit_fn=function))
+    def instead_of_numba(density, inputs, mode):
+        built.append(function := compiled(density, inputs, "FAST_COMPILE"))
+        return Mock(get_shared=list, vm=Mock(jit_fn=function))
 
     def compilations_after_use():
         with monkeypatch.context() as patch:
@@ -184,7 +184,7 @@ def test_a_density_is_compiled_again_only_if_the_model_or_its_data_changed(monke
             return converted.logp(np.zeros((1, 1)))[0], len(built)
 
     pytensor = pytest.importorskip("pytensor")
-    monkeypatch.setattr(graphs, "_with_numba", instead_of_numba)
+    monkeypatch.setattr(graphs, "_compiled", instead_of_numba)
     monkeypatch.setattr(graphs, "_COMPILED", [])
     with pm.Model() as model:
         pm.Normal("y", mu := pm.Normal("mu"), observed=pm.Data("rows", [0.0]))

@@ -2,10 +2,8 @@
 
 import math
 from abc import abstractmethod
-from bisect import bisect
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
-from itertools import accumulate
 from types import MappingProxyType
 from typing import Any
 
@@ -41,7 +39,9 @@ def unflatten(z: Any, shapes: Shapes) -> dict[str, Any]:
     """Split the last axis of ``z`` into named arrays."""
     parts, start = {}, 0
     for name, shape in shapes.items():
-        parts[name] = z[..., start : (start := start + math.prod(shape))].reshape(z.shape[:-1] + shape)
+        end = start + math.prod(shape)
+        parts[name] = z[..., start:end].reshape(z.shape[:-1] + shape)
+        start = end
     return parts
 
 
@@ -92,7 +92,8 @@ class ForeignModel(BaseModel):
         sizes = {name: math.prod(shape) for name, shape in shapes.items() if name not in parameters}
         if derived is None:
             by_size = sorted(sizes, key=sizes.__getitem__)
-            derived = by_size[: bisect(list(accumulate(sorted(sizes.values()))), MOST_DERIVED_ELEMENTS)]
+            totals = np.cumsum([sizes[name] for name in by_size])
+            derived = by_size[: np.count_nonzero(totals <= MOST_DERIVED_ELEMENTS)]
         derived = [derived] if isinstance(derived, str) else derived
         if missing := [name for name in derived if name not in shapes]:
             raise unknown("derived variable", missing[0], sizes)
@@ -124,6 +125,9 @@ class ForeignModel(BaseModel):
     def parameter_values(self, values: Values, names: Collection[str] | None = None) -> dict[str, Array]:
         """The parameters among ``values``, or those in ``names``, in the model's shapes and order of labels."""
         chosen = self.parameter_names if names is None else names
+        unusable = values.source.unusable if isinstance(values, Draws) else {}
+        if withheld := [name for name in chosen if name in unusable and name not in values]:
+            raise InputError(f"The model's parameter {withheld[0]!r} cannot be used: {unusable[withheld[0]]}")
         return {name: parameter_draws(values, name, self.shapes[name], self.coords.get(name)) for name in chosen}
 
 

@@ -5,7 +5,6 @@ import pickle
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from copy import deepcopy
-from functools import partial
 from importlib.util import find_spec
 from typing import Any
 
@@ -134,24 +133,12 @@ class Density:
 
     def __init__(self, density: Any, z: Any, *shared: Any) -> None:
         import pytensor
-        from pymc.pytensorf import compile, rewrite_pregrad
 
+        inputs = [z, *shared]
         # A mode that the user chose, such as FAST_COMPILE, is kept.
         prefers_numba = pytensor.config.mode in ("Mode", "FAST_RUN", "NUMBA") and find_spec("numba")
-        signature = _signature(density, [z, *shared]) if prefers_numba else []
-        self._call: Any = next((function for known, function in list(_COMPILED) if known == signature), None)
-        if self._call is not None:
-            return
-        density = rewrite_pregrad(density)
-        gradient = pytensor.grad(density, z, disconnected_inputs="ignore")
-        build = partial(compile, [z, *shared], [density, gradient], 0, on_unused_input="ignore", trust_input=True)
-        function = _with_numba(build, [np.zeros(v.type.shape) for v in (z, *shared)]) if prefers_numba else None
-        if function is None or function.get_shared():
-            self._call = function or build(mode=None)
-        else:
-            # The bare function holds no state, so models and threads can share it.
-            self._call = function.vm.jit_fn
-            _COMPILED.append((signature, self._call))
+        fastest = _with_numba(density, inputs) if prefers_numba else None
+        self._call = fastest or _compiled(density, inputs, None)
 
     def __call__(self, z: Array, *shared: Array) -> tuple[Array, Array]:
         density, gradient, call = np.empty(len(z)), np.empty(z.shape), self._call
@@ -159,6 +146,16 @@ class Density:
             for at, row in enumerate(np.array(z, dtype=float, order="C")):
                 density[at], gradient[at] = call(row, *shared)
         return density, gradient
+
+
+def _compiled(density: Any, inputs: list[Any], mode: str | None) -> Any:
+    """PyTensor's function for the density and its gradient in the first input."""
+    import pytensor
+    from pymc.pytensorf import compile, rewrite_pregrad
+
+    density = rewrite_pregrad(density)
+    gradient = pytensor.grad(density, inputs[0], disconnected_inputs="ignore")
+    return compile(inputs, [density, gradient], 0, mode, on_unused_input="ignore", trust_input=True)
 
 
 def _signature(output: Any, inputs: list[Any]) -> list[Any]:
@@ -173,17 +170,25 @@ def _signature(output: Any, inputs: list[Any]) -> list[Any]:
     return [(variable.type, origin(variable)) for variable in numbers]
 
 
-def _with_numba(build: Callable[..., Any], example: Sequence[Array]) -> Any:
-    """The function compiled with Numba, which makes one call where PyTensor's C backend makes one for each operation.
+def _with_numba(density: Any, inputs: list[Any]) -> Any:
+    """The bare Numba function, which makes one call where PyTensor's C backend makes one for each operation.
 
     It is None for a graph that Numba cannot compile.
     """
     from numba.core.errors import NumbaError
 
+    signature = _signature(density, inputs)
+    for known, function in list(_COMPILED):
+        if known == signature:
+            return function
     try:
-        function = build(mode="NUMBA")
+        function = _compiled(density, inputs, "NUMBA")
         with np.errstate(all="ignore"):
-            function(*example)
+            function(*(np.zeros(v.type.shape) for v in inputs))
     except (NotImplementedError, NumbaError):
         return None
-    return function
+    if function.get_shared():
+        return function
+    # The bare function holds no state, so models and threads can share it.
+    _COMPILED.append((signature, function.vm.jit_fn))
+    return function.vm.jit_fn

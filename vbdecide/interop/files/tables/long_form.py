@@ -85,22 +85,27 @@ def require_wide(header: Header, cells: Cells, rows: Array) -> None:
 
 
 def _groups_rows(cells: Cells, at: int, rows: Array) -> bool:
-    """Whether a column's cells recur by design, as no random variable's do: in turn, or in one run each.
+    """Whether a column's cells recur by design, as no random variable's do.
 
-    Numbers must also be equally frequent, since a sorted count or a sticky indicator has runs too. For words
-    either sign is enough.
+    Words do if they are equally frequent or come in one run each. Numbers must be equally frequent and also come
+    in runs or in turn, since a sticky indicator has runs too.
     """
-    if at not in cells.words and not np.array_equal(cells.numbers(at), np.round(cells.numbers(at)), equal_nan=True):
+    numbers, is_text = cells.numbers(at)[rows], at in cells.words
+    if not is_text and np.count_nonzero(numbers == numbers[0]) < _FEWEST_DRAWS:
         return False
     codes = cells.categories(at)[0][rows]
     counts = np.unique(codes, return_counts=True)[1]
-    if not 2 <= len(counts) <= len(rows) / _FEWEST_DRAWS:
+    n_groups = len(counts)
+    if not 2 <= n_groups <= len(rows) / _FEWEST_DRAWS:
         return False
     balanced = bool(np.ptp(counts) <= 1)
-    in_runs = bool(np.count_nonzero(np.diff(codes)) < len(counts))
-    if at in cells.words:
+    in_runs = bool(np.count_nonzero(np.diff(codes)) < n_groups)
+    if is_text:
         return balanced or in_runs
-    return balanced and (in_runs or np.array_equal(codes[len(counts) :], codes[: -len(counts)]))
+    # Many fractions, each repeated a few times, are a parameter's draws beside several simulations from each.
+    if n_groups > counts.min() and np.any(numbers != np.round(numbers)):
+        return False
+    return balanced and (in_runs or np.array_equal(codes[n_groups:], codes[:-n_groups]))
 
 
 def _label_columns(cells: Cells, columns: Sequence[int], grid: Array) -> dict[int, Labelling]:
