@@ -130,18 +130,19 @@ def _needs(decisions: list[Any]) -> dict[str, Any]:
     if any(decision.of is None for decision in decisions):
         return {}
     elements = [element for decision in decisions for element in decision.of.elements]
-    indices = {
-        e.name: {other.index for other in elements if other.name == e.name and _is_single(other)} for e in elements
-    }
     whole = {element.name for element in elements if not _is_single(element)}
-    return {"variables": list(indices), "elements": {name: indices[name] for name in indices.keys() - whole}}
+    indices: dict[str, set[Any]] = {}
+    for element in elements:
+        if element.name not in whole:
+            indices.setdefault(element.name, set()).add(element.index)
+    return {"variables": list(dict.fromkeys(element.name for element in elements)), "elements": indices}
 
 
 def _is_single(element: Any) -> bool:
     return bool(element.index) and all(isinstance(i, int) and i >= 0 for i in element.index)
 
 
-def _require_sound(options: argparse.Namespace) -> None:
+def _validate(options: argparse.Namespace) -> None:
     if options.seed < 0:
         raise InputError(f"--seed cannot be negative, but got {options.seed}.")
     if options.data and not options.model:
@@ -164,14 +165,14 @@ def _against(options: argparse.Namespace, reading: dict[str, Any]) -> dict[str, 
 
 
 def _check(options: argparse.Namespace) -> int:
-    _require_sound(options)
+    _validate(options)
     reading = {"index_base": options.index_base}
     result = vb.check(vb.read(options.fits, **reading), variables=options.variables, **_against(options, reading))
     return _deliver(result, [result.verdict], options)
 
 
 def _judge(options: argparse.Namespace) -> int:
-    _require_sound(options)
+    _validate(options)
     decisions = _decisions(options)
     # A model needs every parameter.
     reading = ({} if options.model else _needs(decisions)) | {"index_base": options.index_base}

@@ -51,3 +51,12 @@ def test_a_large_check_fits_one_screen_and_loads_back_whole():
     assert len(str(result).splitlines()) < 32 and "85 more" in str(result)
     loaded = vb.Check.from_json(result.to_json())
     assert (loaded.to_dict(), str(loaded)) == (result.to_dict(), str(result))
+
+
+def test_what_later_draws_reveal_overturns_an_earlier_safe(monkeypatch):
+    """The estimate is safe on the first draws, and only the sign asks for more."""
+    later = vb.Reference.from_draws(normal(3, 1.0))
+    monkeypatch.setattr(vb.Reference, "improved", lambda self, *_: None if self.draws is later.draws else later)
+    result = vb.check(normal(1), normal(2, n=2000), rng=0)
+    estimate = result.elements["x"]["estimate"]
+    assert (estimate.verdict, estimate.best_action) == ("affected", pytest.approx(1, abs=0.05))

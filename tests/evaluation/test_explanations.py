@@ -160,3 +160,21 @@ def test_a_spent_budget_keeps_the_verdict_and_drops_the_explanation():
     report = vb.evaluate(NARROW, vb.Decision(L.Squared()), WIDE, max_seconds=0, rng=0)
     assert (report.verdict, report.decisive_metric, report.cause) == ("affected", "mean_error", None)
     assert "time ran out" in str(report) and report.plot() and vb.Report.from_json(report.to_json()).attribution == {}
+
+
+def test_a_reference_that_failed_gives_no_finding():
+    stuck = vb.Draws({"x": WIDE["x"] + np.repeat([0, 0, 0, 1], 1000)}, chains=4)
+    report = judge(NARROW, LIMIT, stuck)
+    assert {found.status for found in report.metrics.values()} == {"undetermined"}
+    assert (report.bounds, report.cause, report.driver) == ({}, None, None) and "That seems to cost" in str(report)
+
+
+def test_a_safe_report_states_the_most_that_it_may_cost():
+    report = judge(normal(1), LIMIT, WIDE)
+    assert report.verdict == "safe" and f"That costs at most {report.regret.high:.3g}:" in str(report)
+
+
+def test_actions_that_differ_beyond_what_is_printed_are_not_called_the_same():
+    means = np.array([9.0] * 8 + [3, 0])
+    report = judge(normal(1, means[[*range(8), 9, 8]], n=1000), L.TopK(9), normal(2, means, n=1000))
+    assert report.verdict == "affected" and "so does the reference" not in str(report)

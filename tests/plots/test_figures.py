@@ -13,9 +13,9 @@ from scipy import stats
 import vbdecide as vb
 from tests.plots.kinds import AWKWARD, KINDS, LONG, budget, check, comparison, gaussian_fits, report_of, treatments
 from tests.plots.looks import drawn_texts, flaws
-from vbdecide.plots.canvas import VERDICT_COLOURS
-from vbdecide.plots.marks import fold, label_axis
-from vbdecide.plots.posteriors import density, levels_of
+from vbdecide.plots.drawing.canvas import VERDICT_COLOURS
+from vbdecide.plots.drawing.marks import fold, label_axis
+from vbdecide.plots.drawing.posteriors import density, levels_of
 
 # The sd of the sum of two unit normals with correlation 0.9, and mean-field's.
 TRUE, FITTED = stats.norm(0, 3.8**0.5), stats.norm(0, 0.38**0.5)

@@ -2,9 +2,8 @@
 
 import html
 import math
-from collections import Counter
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
@@ -20,16 +19,17 @@ from vbdecide.decisions.decision import Decision
 from vbdecide.decisions.losses import IntervalScore, Loss, Squared, Threshold
 from vbdecide.decisions.quantities.expression import Expression
 from vbdecide.decisions.quantities.view import Columns, View, column_names, column_values, columns_at
-from vbdecide.evaluation.inputs import prepare
+from vbdecide.evaluation.inputs import Inputs, prepare
 from vbdecide.evaluation.pairing import pair
 from vbdecide.evaluation.report import wording
 from vbdecide.evaluation.report.fields import ApproximationSummary, ReferenceSummary
 from vbdecide.evaluation.report.reasons import reference_reason, unit_reason
-from vbdecide.evaluation.report.report import as_estimate, restored
-from vbdecide.evaluation.report.storage import FORMAT_VERSION, Stored, plain
+from vbdecide.evaluation.report.storage import FORMAT_VERSION, Stored, as_estimate, plain, restored
 from vbdecide.evaluation.report.summaries import Fit, chain_notes, fit_notes, summarise_fit, summarise_reference
+from vbdecide.evaluation.report.wording import WORST_FIRST
 from vbdecide.evaluation.sequential import Settled, settle
 from vbdecide.evaluation.verdict import Verdict
+from vbdecide.references.reference import Reference
 from vbdecide.references.sampling import Goal
 
 if TYPE_CHECKING:
@@ -38,7 +38,6 @@ if TYPE_CHECKING:
 
 Use = Literal["estimate", "interval", "sign"]
 USES: dict[Use, Loss] = {"estimate": Squared(), "interval": IntervalScore(0.95), "sign": Threshold(0)}
-_WORST_FIRST: tuple[Verdict, ...] = ("affected", "undetermined", "safe")
 _SCREEN = 15
 # The loop stops at the first unit that is affected. These effective sizes are tried, to settle the others too.
 _SIZES = (1000, 4000)
@@ -81,11 +80,12 @@ class Check(Stored):
     approximation: ApproximationSummary
     reference: ReferenceSummary
     notes: tuple[str, ...]
+    _key = "check"
 
     @property
     def verdict(self) -> Verdict:
         """The worst verdict of any row."""
-        return min((row.verdict for row in self.rows), key=_WORST_FIRST.index)
+        return min((row.verdict for row in self.rows), key=WORST_FIRST.index)
 
     @property
     def elements(self) -> dict[str, dict[Use, CheckedUse]]:
@@ -98,10 +98,9 @@ class Check(Stored):
     def sentences(self) -> list[str]:
         """The verdict, and a tally for each use."""
         count = len(self.rows) // len(USES)
-        lines = [f"{self.verdict.upper()}  Checked {count:,} parameter{'s' * (count > 1)} for three uses."]
+        lines = [f"{self.verdict.upper()}  Checked {count:,} parameter{'s' if count > 1 else ''} for three uses."]
         for use, title in zip(USES, ("Estimates", "95% intervals", "Signs"), strict=True):
-            tally = Counter(row.verdict for row in self.rows if row.use == use)
-            lines.append(f"{title}: {', '.join(f'{tally[v]:,} {v}' for v in _WORST_FIRST if tally[v])}.")
+            lines.append(f"{title}: {wording.tally(row.verdict for row in self.rows if row.use == use)}.")
         return [*lines, self.reason] if self.reason else lines
 
     def table(self, most: int | None = None) -> list[tuple[str, ...]]:
@@ -124,11 +123,11 @@ class Check(Stored):
 
     def __str__(self) -> str:
         hidden = len(self.rows) // len(USES) - _SCREEN
-        more = [f"and {hidden:,} more, none of them worse; to_frame() or --html lists all"] * (hidden > 0)
-        table = [*wording.aligned(self.table(_SCREEN)), *more]
-        return "\n\n".join(
-            map("\n".join, (wording.wrapped(self.sentences()), table, wording.wrapped(self.footnotes())))
-        )
+        table = wording.aligned(self.table(_SCREEN))
+        if hidden > 0:
+            table.append(f"and {hidden:,} more, none of them worse; to_frame() or --html lists all")
+        parts = wording.wrapped(self.sentences()), table, wording.wrapped(self.footnotes())
+        return "\n\n".join(map("\n".join, parts))
 
     __repr__ = __str__
 
@@ -150,8 +149,6 @@ class Check(Stored):
 
     @classmethod
     def _rebuild(cls, data: Mapping[str, Any]) -> Self:
-        if "check" not in data:
-            raise InputError("This is a saved report or comparison; read it with vb.Report or vb.Comparison.")
         found = data["check"]
         rows = tuple(_stored_row(row) for row in found["rows"])
         return cls(**(found | {"rows": rows, "notes": tuple(found["notes"])}))
@@ -215,40 +212,57 @@ def check(
     # Until the two sides are paired the elements are not known, and any one sets the number of draws.
     any_interval = Decision(USES["interval"], lambda draws: draws.take(next(iter(draws)), np.array(0)))
     inputs = prepare(fit, any_interval, reference, model, budget, fit_rng, reference_rng)
-    draws, used = inputs.draws, inputs.reference
-    if used is None:
+    if inputs.reference is None:
         raise InputError(f"The fit cannot be checked. {inputs.obstacle}")
-    paired, aligned = pair(draws, used.draws, any_interval)
+    paired, aligned = pair(inputs.draws, inputs.reference.draws, any_interval)
     columns, notes = _elements(paired, aligned, [variables] if isinstance(variables, str) else variables)
     names = column_names(paired, columns)
 
     def elements(view: View) -> Array:
         return np.hstack([view.take(name, positions) for name, positions in columns.items()])
 
+    decisions = {use: Decision(loss, elements, units=names) for use, loss in USES.items()}
+    return _gathered(inputs.fit, names, _settle_all(inputs, inputs.reference, decisions, budget, reference_rng), notes)
+
+
+def _settle_all(
+    inputs: Inputs,
+    reference: Reference,
+    decisions: dict[Use, Decision],
+    budget: ComputeBudget,
+    rng: np.random.Generator,
+) -> dict[Use, Settled]:
+    """Grow the reference while that could settle a row, and judge every use on what it has become."""
     looks: dict[Use, Settled] = {}
+
+    def outdated() -> list[Use]:
+        return [use for use in decisions if use not in looks or looks[use].reference.draws is not reference.draws]
+
     for size in _SIZES:
-        if used.diagnostics.effective_size < size and not inputs.obstacle:
-            used = used.improved(Goal(size), budget, reference_rng) or used
-        for use, loss in USES.items():
-            last = looks.get(use)
-            if last is None or ("undetermined" in last.verdicts.units and used.draws is not last.reference.draws):
-                decision = Decision(loss, elements, units=names)
-                looks[use] = settle(draws, decision, used, budget, reference_rng, inputs.obstacle)
-                used = looks[use].reference
+        if reference.diagnostics.effective_size < size and not inputs.obstacle:
+            reference = reference.improved(Goal(size), budget, rng) or reference
+        for use in outdated():
+            looks[use] = settle(inputs.draws, decisions[use], reference, budget, rng, inputs.obstacle)
+            reference = looks[use].reference
         if not budget.left or not any("undetermined" in look.verdicts.units for look in looks.values()):
             break
-    return _gathered(inputs.fit, names, looks, notes)
+    # Later draws may have found a mode or a fault that an earlier use never saw.
+    for use in outdated():
+        looks[use] = settle(inputs.draws, decisions[use], reference, ComputeBudget.after(0), rng, inputs.obstacle)
+        looks[use] = replace(looks[use], out_of_time=reference.can_extend and not budget.left)
+    return looks
 
 
 def _gathered(fit: Fit, names: list[str], looks: dict[Use, Settled], notes: list[str]) -> Check:
-    rows = [_rows(use, names, look) for use, look in looks.items()]
-    reasons = [reference_reason(look) for look in looks.values()]
-    settled = max(looks.values(), key=lambda look: look.reference.density_calls)
-    ordered = tuple(row for uses in sorted(zip(*rows, strict=True), key=_harm) for row in uses)
-    reasons += [f"First of the undetermined is the {r.use} of {r.element}. {r.reason}" for r in ordered if r.reason][:1]
-    reason = next(filter(None, reasons), None) if any(row.reason for row in ordered) else None
+    by_element = zip(*(_rows(use, names, look) for use, look in looks.items()), strict=True)
+    rows = tuple(row for uses in sorted(by_element, key=_harm) for row in uses)
+    reason = next(filter(None, map(reference_reason, looks.values())), None)
+    if reason is None and (first := next((row for row in rows if row.reason), None)):
+        reason = f"First of the undetermined is the {first.use} of {first.element}. {first.reason}"
+    # A check of the reference can fail for one use alone.
+    settled = max(looks.values(), key=lambda look: len(look.reference.diagnostics.faults))
     notes += fit_notes(fit, settled.approx) + chain_notes(settled)
-    return Check(ordered, reason, summarise_fit(fit, settled.approx), summarise_reference(settled), tuple(notes))
+    return Check(rows, reason, summarise_fit(fit, settled.approx), summarise_reference(settled), tuple(notes))
 
 
 def _elements(approx: Draws, reference: Draws, wanted: Iterable[str] | None) -> tuple[Columns, list[str]]:
@@ -282,7 +296,7 @@ def _rows(use: Use, names: list[str], settled: Settled) -> list[CheckedUse]:
     for at, (name, found) in enumerate(zip(names, settled.findings.units, strict=True)):
         regret, evpi = found.regret.value, found.evpi.value
         # A sign that is certain has no value of information, and the right one costs no share of it.
-        share = regret / evpi if evpi > 0 else math.nan if regret else 0.0
+        share = regret / evpi if evpi > 0 else (math.nan if regret else 0.0)
         actions = plain(found.action), plain(found.best)
         verdict, reason = settled.verdicts.units[at], unit_reason(settled, at)
         rows.append(CheckedUse(name, use, verdict, share, *actions, found.regret, found.tolerance.value, reason))
@@ -291,7 +305,6 @@ def _rows(use: Use, names: list[str], settled: Settled) -> list[CheckedUse]:
 
 def _harm(uses: tuple[CheckedUse, ...]) -> tuple[float, ...]:
     """Sorts elements by their worst verdict, then by the regret of the uses that have it."""
-    worst = min(_WORST_FIRST.index(row.verdict) for row in uses)
-    return worst, -max(
-        row.regret.value / (row.tolerance + 1e-300) for row in uses if row.verdict == _WORST_FIRST[worst]
-    )
+    worst = min((row.verdict for row in uses), key=WORST_FIRST.index)
+    shares = [row.regret.value / (row.tolerance + 1e-300) for row in uses if row.verdict == worst]
+    return WORST_FIRST.index(worst), -max(shares)

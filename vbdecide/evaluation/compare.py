@@ -40,6 +40,7 @@ class Comparison(Stored):
     """A report for each pair; look one up as ``comparison[approximation, decision]``."""
 
     reports: dict[tuple[str, str], Report]
+    _key = "comparison"
 
     def __getitem__(self, pair: tuple[str, str]) -> Report:
         return self.reports[pair]
@@ -87,8 +88,6 @@ class Comparison(Stored):
 
     @classmethod
     def _rebuild(cls, data: Mapping[str, Any]) -> Self:
-        if "verdict" in data or "check" in data:
-            raise InputError("This is one saved report or check; read it with vb.Report or vb.Check.")
         return cls({(e["approximation"], e["decision"]): Report.from_dict(e["report"]) for e in data["comparison"]})
 
     def plot(self, axes: Any = None) -> Any:
@@ -99,19 +98,12 @@ class Comparison(Stored):
 
     def table(self, decision: str) -> list[tuple[str, ...]]:
         """The header and rows for one decision, least regret first."""
-        rows: list[tuple[str, ...]] = [
-            ("approximation", "verdict", "picks", "regret [95% interval]", "of EVPI", "cause", "ELBO gap")
-        ]
+        header = ("approximation", "verdict", "picks", "regret [95% interval]", "of EVPI", "cause", "ELBO gap")
         reports = [(name, self[name, decision]) for name in self.approximations]
-        for name, report in sorted(reports, key=lambda pair: (any_broken(pair[1].constraints), pair[1].regret.value)):
-            picks = report.decision["action_text"] if report.units is None else f"for {len(report.units)} units"
-            regret = "unknown" if np.isnan(report.regret.value) else str(report.regret)
-            share = "" if report.share_of_evpi is None else wording.percent(report.share_of_evpi)
-            cause = report.cause.kind.replace("_", " ") if report.cause else report.driver or ""
-            cause = cause if report.verdict == "affected" else ""
-            gap = f"{report.metrics['elbo_gap'].value:.3g}" if "elbo_gap" in report.metrics else ""
-            rows.append((name, report.verdict, picks, regret, share, cause, gap))
-        return [row[:-1] for row in rows] if not any(row[-1] for row in rows[1:]) else rows
+        reports.sort(key=lambda pair: (any_broken(pair[1].constraints), pair[1].regret.value))
+        rows = [header, *((name, *_cells(report)) for name, report in reports)]
+        has_elbo = any("elbo_gap" in report.metrics for _, report in reports)
+        return rows if has_elbo else [row[:-1] for row in rows]
 
     def remarks(self, decision: str) -> list[str]:
         """For each approximation, what its metrics say of one decision, and why its verdict is undetermined."""
@@ -129,6 +121,16 @@ class Comparison(Stored):
 
     def _repr_html_(self) -> str:
         return f"<pre>{html.escape(str(self))}</pre>"
+
+
+def _cells(report: Report) -> tuple[str, ...]:
+    """A report's row of :meth:`Comparison.table`, after its name."""
+    picks = report.decision["action_text"] if report.units is None else f"for {len(report.units)} units"
+    regret = "unknown" if np.isnan(report.regret.value) else str(report.regret)
+    share = "" if report.share_of_evpi is None else wording.percent(report.share_of_evpi)
+    cause = report.cause.kind.replace("_", " ") if report.cause else report.driver or ""
+    gap = f"{report.metrics['elbo_gap'].value:.3g}" if "elbo_gap" in report.metrics else ""
+    return report.verdict, picks, regret, share, cause if report.verdict == "affected" else "", gap
 
 
 def compare(

@@ -9,9 +9,9 @@ from matplotlib.figure import Figure
 from vbdecide.core.errors import InputError, unknown
 from vbdecide.core.estimate import Estimate
 from vbdecide.evaluation.compare import Comparison
-from vbdecide.plots.canvas import DOUBLE, INK, drawing, expect, keys, series
-from vbdecide.plots.marks import LOSS_UNITS, fold, label_axis, name_steps, note
-from vbdecide.plots.selection import doubt, judged_reports
+from vbdecide.plots.drawing.canvas import DOUBLE, INK, drawing, expect, keys, series
+from vbdecide.plots.drawing.marks import LOSS_UNITS, fold, label_axis, name_steps, note
+from vbdecide.plots.drawing.selection import doubt, judged_reports
 
 _MOST_ACTIONS = 6
 _SIDES: dict[str, dict[str, Any]] = {
@@ -66,7 +66,7 @@ def acceptability(
         worth.set_ylim(bottom=0)
         worth.set_title("Value of perfect information")
         label_axis(worth.yaxis, f"EVPI ({unit})", 26)
-        for panel in canvas.panels[not entries :]:
+        for panel in canvas.panels if entries else [worth]:
             if numbers is None:
                 name_steps(panel, steps)
                 panel.set_xlabel(fold(label, 48))
@@ -89,8 +89,9 @@ def _draw_chances(
 ) -> list[tuple[dict[str, Any], str]]:
     """Gives the style and name of each action drawn."""
     highest: dict[str, float] = {}
-    for chances in (chances for step in steps for chances in step.values()):
-        highest |= {action: max(chance.value, highest.get(action, 0)) for action, chance in chances.items()}
+    for step in steps:
+        for chances in step.values():
+            highest |= {action: max(chance.value, highest.get(action, 0)) for action, chance in chances.items()}
     if not highest:
         note(panel, "Only a finite list of actions has probabilities of being best.", 40)
         return []

@@ -11,9 +11,9 @@ from vbdecide.approximators.amortised.encoder import Encoder
 from vbdecide.approximators.approximation import Approximation
 from vbdecide.core.errors import InputError
 from vbdecide.evaluation.error_budget import ErrorBudget
-from vbdecide.plots.canvas import DOUBLE, GREY, SINGLE, dots, drawing, keys, series
-from vbdecide.plots.marks import LOSS_UNITS, draw_rows, ends, fold, label_axis, label_log_axis, limits, note
-from vbdecide.plots.selection import by_name
+from vbdecide.plots.drawing.canvas import DOUBLE, GREY, SINGLE, dots, drawing, keys, series
+from vbdecide.plots.drawing.marks import LOSS_UNITS, draw_rows, ends, fold, label_axis, label_log_axis, limits, note
+from vbdecide.plots.drawing.selection import by_name
 
 _ABSENT: dict[str, Any] = {"ha": "center", "va": "center", "color": GREY, "fontsize": "small"}
 

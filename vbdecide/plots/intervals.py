@@ -8,8 +8,9 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from vbdecide.evaluation.check import USES, Check, CheckedUse, Use
-from vbdecide.plots.canvas import DOUBLE, REFERENCE, drawing, expect, keys, series, verdict_marker
-from vbdecide.plots.marks import fold, label_axis, limits
+from vbdecide.evaluation.report.wording import WORST_FIRST
+from vbdecide.plots.drawing.canvas import DOUBLE, REFERENCE, drawing, expect, keys, series, verdict_marker
+from vbdecide.plots.drawing.marks import fold, label_axis, limits
 
 # A fit that is far off would squeeze every other row into a line.
 _FURTHEST = 5
@@ -38,7 +39,7 @@ def intervals(check: Check, axes: Any = None, *, most: int = 20) -> Figure:
         verdicts, ranges = canvas.panels
         which = "Every parameter" if len(shown) == len(elements) else f"The worst {len(shown)} of {len(elements):,}"
         canvas.headline(f"{which}: can the fit's estimate, 95% interval and sign be trusted?")
-        for verdict in ("affected", "undetermined", "safe"):
+        for verdict in WORST_FIRST:
             cells = [
                 (x, y) for y, uses in enumerate(shown) for x, use in enumerate(USES) if uses[use].verdict == verdict
             ]

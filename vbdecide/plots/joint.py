@@ -17,8 +17,8 @@ from vbdecide.decisions.losses import Squared
 from vbdecide.decisions.quantities.view import View, column_values
 from vbdecide.evaluation.pairing import pair
 from vbdecide.interop.objects import as_approximation
-from vbdecide.plots.canvas import GREY, PALE, REFERENCE, SINGLE, drawing, expect, keys, series, stroke
-from vbdecide.plots.marks import fold, label_axis, limits
+from vbdecide.plots.drawing.canvas import GREY, PALE, REFERENCE, SINGLE, drawing, expect, keys, series, stroke
+from vbdecide.plots.drawing.marks import fold, label_axis, limits
 
 _MOST_POINTS = 2**17
 _NUMBERS = 2**21

@@ -13,8 +13,8 @@ from vbdecide.core.estimate import Estimate
 from vbdecide.evaluation.compare import Comparison
 from vbdecide.evaluation.report.report import Report
 from vbdecide.evaluation.report.wording import metric_name
-from vbdecide.plots.canvas import DOUBLE, GREY, INK, VERDICT_COLOURS, drawing, expect
-from vbdecide.plots.marks import fold
+from vbdecide.plots.drawing.canvas import DOUBLE, GREY, INK, VERDICT_COLOURS, drawing, expect
+from vbdecide.plots.drawing.marks import fold
 
 # A number, its verdict or status, and words to follow it.
 _Cell = tuple[Estimate | None, str | None, str]
@@ -33,24 +33,36 @@ def metric_map(comparison: Comparison, axes: Any = None, *, decision: str | None
     """For each decision, every approximation's regret beside its distances, coloured by verdict or status.
 
     A distance that is ``affected`` says that the distributions differ; only the regret says that it matters.
-    ``axes`` holds one matplotlib axes for each decision, or for the one ``decision`` chosen.
+
+    Parameters
+    ----------
+    comparison
+        From :func:`vbdecide.compare`.
+    axes
+        One matplotlib axes for each decision shown; by default a new figure.
+    decision
+        Show only this one.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
     """
     expect(comparison, Comparison)
     if decision is not None and decision not in comparison.decisions:
         raise unknown("decision", decision, comparison.decisions)
     names, decisions = comparison.approximations, comparison.decisions if decision is None else [decision]
     columns = [name for name in _COLUMNS if any(name in report.metrics for report in comparison.reports.values())]
+    headings = ["Regret\n(loss units)", "Decisive\nmetric", *(_COLUMNS[name] for name in columns)]
     with drawing(axes, (DOUBLE, 0.5 + len(decisions) * (0.45 + 0.33 * len(names))), rows=len(decisions)) as canvas:
         for panel, decision in zip(canvas.panels, decisions, strict=True):
             reports = [comparison[name, decision] for name in names]
             mixed = len({report.decision["tail"][0] for report in reports if "tail_gap" in report.metrics}) > 1
             _draw_cells(panel, [_cells(report, columns, mixed) for report in reports])
             panel.set_yticks(range(len(names)), [fold(name, 20) for name in names])
-            headed = not canvas.own or panel is canvas.panels[-1]
-            headings = ["Regret\n(loss units)", "Decisive\nmetric", *(_COLUMNS[name] for name in columns)]
-            panel.set_xticks(range(len(headings) * headed), headings * headed)
+            shown = [] if canvas.own and panel is not canvas.panels[-1] else headings
+            panel.set_xticks(range(len(shown)), shown)
             decisive = dict.fromkeys(metric_name(r, r.decisive_metric) for r in reports if r.decisive_metric)
-            depends = f"\nDepends on the {fold(' or the '.join(decisive), 80, 1)}" * bool(decisive)
+            depends = f"\nDepends on the {fold(' or the '.join(decisive), 80, 1)}" if decisive else ""
             panel.set_title(fold(decision, 85) + depends)
         if canvas.own:
             canvas.legend([(Patch(fc=_FILLS[key], ec=GREY, lw=0.5), text) for key, text in _MEANINGS.items()])
@@ -60,7 +72,7 @@ def metric_map(comparison: Comparison, axes: Any = None, *, decision: str | None
 def _cells(report: Report, columns: list[str], name_tail: bool) -> list[_Cell]:
     columns = [report.decisive_metric or "", *columns]
     metrics = [report.metrics.get(name) for name in columns]
-    # A distance from a reference that failed its checks says nothing.
+    # A distance from a reference that failed its checks says nothing, whatever status a stored report gave it.
     doubted = bool(report.reference["failures"])
     statuses = [("undetermined" if doubted else found.status) if found and found.status else None for found in metrics]
     tails = [

@@ -12,9 +12,19 @@ from vbdecide.evaluation.compare import Comparison
 from vbdecide.evaluation.report.report import Report
 from vbdecide.evaluation.report.wording import METRIC_NAMES
 from vbdecide.evaluation.verdict import Unit
-from vbdecide.plots.canvas import DOUBLE, GREY, SINGLE, TOLERANCE, dots, drawing, expect, keys, series
-from vbdecide.plots.marks import LOSS_UNITS, ends, fold, label_axis, label_log_axis, limits, name_steps, note, whiskers
-from vbdecide.plots.selection import doubt, judged_reports
+from vbdecide.plots.drawing.canvas import DOUBLE, GREY, SINGLE, TOLERANCE, dots, drawing, expect, keys, series
+from vbdecide.plots.drawing.marks import (
+    LOSS_UNITS,
+    ends,
+    fold,
+    label_axis,
+    label_log_axis,
+    limits,
+    name_steps,
+    note,
+    whiskers,
+)
+from vbdecide.plots.drawing.selection import doubt, judged_reports
 from vbdecide.plots.unit_regrets import shown_unit
 
 _DISTANCES = {
@@ -42,9 +52,25 @@ def regret_against(
 ) -> Figure:
     """Each approximation's regret against its distances, with the bound on regret that each distance gives.
 
-    ``axes`` holds one matplotlib axes for each of ``metrics``. With many units, each approximation is shown at
-    its worst served unit, as that is what its metrics and bounds describe; but at its total if all the ``metrics``
-    are of the whole posterior.
+    With many units, each approximation is shown at its worst served unit, as that is what its metrics and bounds
+    describe; but at its total if all the ``metrics`` are of the whole posterior.
+
+    Parameters
+    ----------
+    comparison
+        From :func:`vbdecide.compare`.
+    axes
+        One matplotlib axes for each of ``metrics``; by default a new figure.
+    decision
+        Which one to show, if there are several.
+    metrics
+        The keys of the distances, a panel each.
+    unit
+        What to call the unit of the loss.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
     """
     expect(comparison, Comparison)
     reports = judged_reports(comparison, decision)
@@ -68,7 +94,7 @@ def regret_against(
             if canvas.own:
                 panel.label_outer()
         named = [(dots(series(index)), fold(name, 30, 1)) for index, name in enumerate(reports)]
-        bounded = [(_BOUND | {"color": GREY}, "upper bound")] * bool(bounds)
+        bounded = [(_BOUND | {"color": GREY}, "upper bound")] if bounds else []
         canvas.legend(keys([*named, *bounded, (TOLERANCE, "tolerance")]))
         return canvas.figure
 
@@ -120,6 +146,8 @@ def regret_across(
     results
         A comparison over a mapping of decisions, such as ``{level: Decision(Quantile(level), ...)}``; they are
         spaced evenly in the order given. Or a mapping from settings, such as sample sizes, to comparisons.
+    axes
+        One matplotlib axes to draw in; by default a new figure.
     decision
         For such a mapping, which decision of each comparison to show.
     label
@@ -129,6 +157,10 @@ def regret_across(
         None, or where a report has no such share, it is in ``unit``.
     joined
         Whether lines join the points, as suits settings that have an order.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
     """
     if isinstance(results, Mapping) and results:
         steps = {str(setting): judged_reports(found, decision) for setting, found in results.items()}

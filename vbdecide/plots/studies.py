@@ -10,8 +10,8 @@ from matplotlib.ticker import EngFormatter, FuncFormatter, NullFormatter
 
 from vbdecide.core.errors import unknown
 from vbdecide.evaluation.studies.summary import scores
-from vbdecide.plots.canvas import DOUBLE, PALE, SINGLE, TOLERANCE, dots, drawing, keys, series
-from vbdecide.plots.marks import fold, label_log_axis, number
+from vbdecide.plots.drawing.canvas import DOUBLE, PALE, SINGLE, TOLERANCE, dots, drawing, keys, series
+from vbdecide.plots.drawing.marks import fold, label_log_axis, number
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 
 from vbdecide.evaluation.report import opening, wording
 from vbdecide.evaluation.report.report import Report
-from vbdecide.plots.canvas import (
+from vbdecide.plots.drawing.canvas import (
     ACCENT,
     DOUBLE,
     GREY,
@@ -22,8 +22,8 @@ from vbdecide.plots.canvas import (
     series,
     stroke,
 )
-from vbdecide.plots.marks import LOSS_UNITS, ends, fold, label_axis, limits, note, whiskers
-from vbdecide.plots.posteriors import draw_posteriors
+from vbdecide.plots.drawing.marks import LOSS_UNITS, ends, fold, label_axis, limits, note, whiskers
+from vbdecide.plots.drawing.posteriors import draw_posteriors
 from vbdecide.plots.unit_regrets import shown_unit
 
 _REGRET: dict[str, Any] = {"color": ACCENT, "alpha": 0.35, "linewidth": 4, "solid_capstyle": "butt"}
@@ -41,6 +41,10 @@ def overview(report: Report, axes: Any = None, *, quantity: str | None = None, u
         Three matplotlib axes to draw in; by default a new figure, two journal columns wide.
     quantity, unit
         What to call the quantity, and the unit of the loss.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
     """
     expect(report, Report)
     lines = opening.finding(report)[: 3 + _MOST_CONSTRAINTS] if report.curves else opening.finding(report)[:1]

@@ -10,10 +10,10 @@ from matplotlib.ticker import FuncFormatter, NullFormatter
 from vbdecide.evaluation.compare import Comparison
 from vbdecide.evaluation.report.report import Report
 from vbdecide.metrics.intervals import negated
-from vbdecide.plots.canvas import DOUBLE, GREY, PALE, REFERENCE, drawing, keys, series, stroke
-from vbdecide.plots.marks import draw_rows, fold, label_axis, limits, number
-from vbdecide.plots.posteriors import levels_of
-from vbdecide.plots.selection import doubt, judged_reports
+from vbdecide.plots.drawing.canvas import DOUBLE, GREY, PALE, REFERENCE, drawing, keys, series, stroke
+from vbdecide.plots.drawing.marks import draw_rows, fold, label_axis, limits, number
+from vbdecide.plots.drawing.posteriors import levels_of
+from vbdecide.plots.drawing.selection import doubt, judged_reports
 
 
 def tails(
@@ -21,8 +21,23 @@ def tails(
 ) -> Figure:
     """The tail that the decision cares about, and the gaps in the mean, VaR and CVaR with their intervals.
 
-    ``axes`` holds two matplotlib axes. With many units, approximations that serve a different unit worst than
-    the first one does are left out, and the title says so.
+    With many units, approximations that serve a different unit worst than the first one does are left out, and the
+    title says so.
+
+    Parameters
+    ----------
+    result
+        From :func:`vbdecide.evaluate` or :func:`vbdecide.compare`.
+    axes
+        Two matplotlib axes to draw in; by default a new figure.
+    decision
+        Which one to show, if there are several.
+    quantity
+        What to call the quantity.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
     """
     every = judged_reports(result, decision)
     first = next(iter(every.values()))

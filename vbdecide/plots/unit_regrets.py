@@ -8,11 +8,10 @@ from matplotlib.lines import Line2D
 
 from vbdecide.core.errors import InputError
 from vbdecide.evaluation.report.report import Report
+from vbdecide.evaluation.report.wording import WORST_FIRST
 from vbdecide.evaluation.verdict import Unit
-from vbdecide.plots.canvas import GREY, INK, SINGLE, drawing, expect, verdict_marker
-from vbdecide.plots.marks import LOSS_UNITS, ends, fold, label_axis, limits, whiskers
-
-_WORST_FIRST = ("affected", "undetermined", "safe")
+from vbdecide.plots.drawing.canvas import GREY, INK, SINGLE, drawing, expect, verdict_marker
+from vbdecide.plots.drawing.marks import LOSS_UNITS, ends, fold, label_axis, limits, whiskers
 
 
 def shown_unit(report: Report) -> Report | Unit:
@@ -22,11 +21,27 @@ def shown_unit(report: Report) -> Report | Unit:
 
 def worst_first(report: Report) -> list[Unit]:
     """A report's units by verdict, then by regret."""
-    return sorted(report.units or (), key=lambda unit: (_WORST_FIRST.index(unit.verdict), -unit.regret.value))
+    return sorted(report.units or (), key=lambda unit: (WORST_FIRST.index(unit.verdict), -unit.regret.value))
 
 
 def units(report: Report, axes: Any = None, *, most: int = 15, unit: str = LOSS_UNITS) -> Figure:
-    """The regret of the ``most`` worst served units, each with its simultaneous interval and its tolerance."""
+    """The regret of the ``most`` worst served units, each with its simultaneous interval and its tolerance.
+
+    Parameters
+    ----------
+    report
+        On a decision with units.
+    axes
+        One matplotlib axes to draw in; by default a new figure.
+    most
+        The number of units to show.
+    unit
+        What to call the unit of the loss.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+    """
     expect(report, Report)
     shown = worst_first(report)[: max(most, 1)]
     if report.units is None or not shown:
@@ -37,7 +52,7 @@ def units(report: Report, axes: Any = None, *, most: int = 15, unit: str = LOSS_
         values, tolerances = np.array([(found.regret.value, found.tolerance) for found in shown]).T
         panel.errorbar(values, rows, xerr=whiskers(regrets), linestyle="", color=GREY, linewidth=0.9)
         entries: list[tuple[Line2D, str]] = []
-        for verdict in _WORST_FIRST:
+        for verdict in WORST_FIRST:
             if at := [row for row in rows if shown[row].verdict == verdict]:
                 entries.append((panel.plot(values[at], at, **verdict_marker(verdict))[0], verdict))
         entries.append((panel.plot(tolerances, rows, "|", color=INK, markersize=8)[0], "tolerance"))

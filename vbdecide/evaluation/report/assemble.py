@@ -8,7 +8,7 @@ import numpy as np
 from vbdecide.core.compute_budget import ComputeBudget
 from vbdecide.core.draws import Draws
 from vbdecide.core.estimate import Estimate
-from vbdecide.evaluation.report.curves import curves
+from vbdecide.core.sample import Sample
 from vbdecide.evaluation.report.explanation import explain
 from vbdecide.evaluation.report.measure import densities, measure
 from vbdecide.evaluation.report.reasons import overall_reason
@@ -30,6 +30,7 @@ from vbdecide.regret.choice import action_error, probabilities_of_being_best
 from vbdecide.regret.decision_draws import DecisionDraws
 from vbdecide.regret.evpi import unit_evpis
 
+_QUANTILES = 400
 _CUT_SHORT = "The time ran out, so some of the metrics and of the explanation may be missing."
 
 
@@ -43,9 +44,6 @@ def assemble(fit: Fit, settled: Settled, rng: np.random.Generator, budget: Compu
     with counting() as tally:
         measured = measure(settled, fit, model, rng, budget)
     explained = explain(settled, summary, model, measured.samples, measured.log_densities, rng, budget)
-    drawn = curves(settled, measured.samples)
-    options = drawn.pop("options")
-    drawn["labels"] = [names.text(option) for option in options] if drawn["axis"] == "list" else None
     actions = [finding.action for finding in findings.units]
     delivered, regret = _risk(truth, actions), total.regret.value
     # A loss that states a level has a tolerance even where EVPI has no upper limit.
@@ -84,7 +82,7 @@ def assemble(fit: Fit, settled: Settled, rng: np.random.Generator, budget: Compu
         approximation=summary,
         reference=summarise_reference(settled, tally.calls),
         notes=tuple(notes),
-        curves=drawn,
+        curves=_curves(settled, names, measured.samples),
         **extras,
     )
 
@@ -129,6 +127,26 @@ def _of_choice(settled: Settled, names: Names, budget: ComputeBudget) -> dict[st
             for side, found in zip(("approximation", "reference"), chances, strict=True)
         }
     return fields
+
+
+def _curves(settled: Settled, names: Names, samples: list[Sample]) -> dict[str, Any]:
+    """The worst unit's quantiles and risk curves on both sides, from which a saved report can still be plotted."""
+    at = settled.verdicts.worst_unit
+    finding, problem = settled.findings.units[at], settled.truth.problems[at]
+    points = 41 if settled.truth.repeats == 1 else 15
+    curve = problem.actions.risk_curve(problem, finding.best, finding.action, finding.rival, points)
+    levels = (np.arange(_QUANTILES) + 0.5) / _QUANTILES
+    return {
+        "approximation_quantiles": samples[0].quantile(levels).tolist(),
+        "reference_quantiles": samples[1].quantile(levels).tolist(),
+        "axis": curve.axis,
+        "actions": curve.positions,
+        "action_at": curve.chosen_at,
+        "best_at": curve.best_at,
+        "approximation_risk": [settled.approx.problems[at].risk_of(action) for action in curve.actions],
+        "reference_risk": [problem.risk_of(action) for action in curve.actions],
+        "labels": [names.text(action) for action in curve.actions] if curve.axis == "list" else None,
+    }
 
 
 def _columns(fit: Fit, truth: DecisionDraws, model: BaseModel | None) -> list[str]:

@@ -20,8 +20,10 @@ from vbdecide.regret.attribution.shares import RegretOf, attribute
 # A refit is advised so as to halve the regret at least, and forecasts have errors of their own.
 _WORTH_REFITTING = 0.3
 _NEARLY_NONE = 0.05
-_FAMILIES = ("fullrank", "student_t", "mixture")
+# From simple to rich, each with the forecast of its regret.
+_FAMILIES = {"fullrank": Refits.fullrank, "student_t": Refits.student_t, "mixture": Refits.mixture}
 _MOST_FULL_RANK = 1000
+_LOGGED = "To stay within their support, some coordinates are attributed on the log or logit scale."
 
 
 @dataclass(frozen=True)
@@ -66,8 +68,7 @@ def explain(
     # A mode or a tail moves the mean and the sd too, but repairing those would not be the remedy.
     if cause.kind in ("missed_mode", "shape") and driver:
         driver = "shape"
-    logged = "To stay within their support, some coordinates are attributed on the log or logit scale."
-    return Explanation(attribution, driver, cause, advice, (logged,) * attribution.logged)
+    return Explanation(attribution, driver, cause, advice, (_LOGGED,) if attribution.logged else ())
 
 
 def _driver(attribution: Attribution, settled: Settled) -> str | None:
@@ -123,6 +124,14 @@ def _explanatory(settled: Settled, model: BaseModel | None, refits: Refits | Non
     return {name: np.arange(settled.truth.draws[name][0].size) for name in model.parameter_names}
 
 
+def _richer_families(method: str | None, model: BaseModel | None) -> list[str]:
+    """The families beyond the fit's own that could be fitted to a model of this size."""
+    if model is not None and model.dim > _MOST_FULL_RANK:
+        return []
+    families = list(_FAMILIES)
+    return families[families.index(method) + 1 :] if method in families else families
+
+
 def _advice(
     settled: Settled,
     fit: ApproximationSummary,
@@ -133,22 +142,20 @@ def _advice(
 ) -> Advice:
     """The simplest refit that is forecast to be about safe, or else the best one, if it gains enough."""
     method, total = fit["method"], settled.findings.total
-    if model is not None and model.dim > _MOST_FULL_RANK:
-        families: tuple[str, ...] = ()
-    else:
-        families = _FAMILIES[_FAMILIES.index(method) + 1 :] if method in _FAMILIES else _FAMILIES
+    families = _richer_families(method, model)
     if cause.kind == "missed_mode":
         return Advice("mixture" if model is not None and "mixture" in families else None)
     if refits is None or settled.reference.harm_only:
         return Advice(None)
     regret = abs(total.regret.value)
     # How narrow mean-field ends up depends on every parameter, and full-rank needs no such knowledge.
-    forecasts = {"fullrank" if method == "meanfield" and not refits.whole else method or "": converged}
+    own_family = "fullrank" if method == "meanfield" and not refits.whole else method or ""
+    forecasts = {own_family: converged}
     enough = min(max(total.tolerance.value, _NEARLY_NONE * regret), _WORTH_REFITTING * regret)
     for family in families:
         if min(forecasts.values()) <= enough:
             break
-        forecasts[family] = getattr(refits, family)()
+        forecasts[family] = _FAMILIES[family](refits)
     best = min(forecasts, key=forecasts.__getitem__)
     if forecasts[best] > _WORTH_REFITTING * regret:
         return Advice(None)

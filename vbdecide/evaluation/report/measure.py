@@ -1,6 +1,6 @@
 """The metrics and bounds that explain a verdict."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -54,44 +54,76 @@ def measure(
     # These do not depend on the decision, so they draw first: one seed then gives them one value.
     needed = settled.verdicts.overall == "affected" or getattr(fit, "density", None) is not None
     known = _log_densities(settled.reference, model) if needed and budget.left else None
-    of_posterior = densities(fit, settled.reference, rng, known) if budget.left else {}
+    of_densities = densities(fit, settled.reference, rng, known) if budget.left else {}
+
     at = settled.verdicts.worst_unit
-    finding, sides = settled.findings.units[at], (settled.approx, settled.truth)
-    approx, truth = problems = [side.problems[at] for side in sides]
-    action, best = finding.action, finding.best
-    other = finding.rival if np.array_equal(action, best) else best
-
-    def losses_of(chosen: Any) -> list[Sample]:
-        if truth.quantity.ndim == 1:
-            return [sample.with_values(truth.losses(chosen, sample.values)) for sample in samples]
-        return [side.sample_of(problem.losses(chosen)) for side, problem in zip(sides, problems, strict=True)]
-
-    if truth.quantity.ndim == 1:
-        samples = [side.quantity_sample(at) for side in sides]
-    else:
-        samples = [a.with_values(a.values - b.values) for a, b in zip(losses_of(action), losses_of(other), strict=True)]
-
-    def loss_gaps(chosen: Any) -> dict[str, Estimate]:
-        return tail_gaps(*losses_of(chosen), level=truth.risk.level if isinstance(truth.risk, CVaR) else USUAL_LEVEL)
-
-    depends = decisive(truth, samples[1], action, other)
+    finding, problem = settled.findings.units[at], settled.truth.problems[at]
+    other = finding.rival if np.array_equal(finding.action, finding.best) else finding.best
+    samples = _compared(settled, finding.action, other)
+    depends = decisive(problem, samples[1], finding.action, other)
     upper, depth = depends.level >= 0.5, max(depends.level, 1 - depends.level)
-    metrics = quantity_metrics(*samples, level=depth, upper=upper, cutoff=getattr(truth.loss, "cutoff", None), rng=rng)
+    cutoff = getattr(problem.loss, "cutoff", None)
+    metrics = quantity_metrics(*samples, level=depth, upper=upper, cutoff=cutoff, rng=rng)
     if "median_gap" in depends.metrics:
         metrics["median_gap"] = tail_gaps(*samples, level=0.5)["var_gap"]
-    metrics |= {f"loss_{name}": gap for name, gap in loss_gaps(action).items()}
-    metrics |= (_joint(settled, rng) if budget.left else {}) | of_posterior
+    metrics |= {f"loss_{name}": gap for name, gap in _loss_gaps(settled, samples, finding.action).items()}
+    metrics |= (_joint(settled, rng) if budget.left else {}) | of_densities
+
     key = max(depends.metrics, key=lambda name: abs(metrics[name].value))
     if any_broken(constraints := settled.verdicts.constraints[at]):
         key, metrics["constraint_gap"] = "constraint_gap", _constraint_gap(constraints)
     elif settled.verdicts.overall == "affected":
         held = finding if settled.verdicts.units[at] == "affected" else settled.findings.total
-        metrics[key] = held_to_tolerance(metrics[key], held, smooth=truth.actions.shape is not None)
+        metrics[key] = held_to_tolerance(metrics[key], held, smooth=problem.actions.shape is not None)
+    bounds = _bounds(settled, samples, metrics)
+    tail = "upper" if upper else "lower", depth
+    return Measured(_supported(metrics, settled.reference), key, bounds, samples, tail, known)
 
-    bounds = mean_bounds(approx, truth, action, best, metrics, finding.regret.value)
-    if isinstance(truth.risk, CVaR) and not truth.constraints:
-        bounds["tail_gap"] = cvar_bound(metrics["loss_cvar_gap"], loss_gaps(best)["cvar_gap"], finding.regret.value)
-    return Measured(metrics, key, bounds, samples, ("upper" if upper else "lower", depth), known)
+
+def _compared(settled: Settled, action: Any, other: Any) -> list[Sample]:
+    """On both sides, the worst unit's quantity; or, if that is a vector, the loss of ``action`` minus ``other``'s."""
+    at, sides = settled.verdicts.worst_unit, (settled.approx, settled.truth)
+    if settled.truth.problems[at].quantity.ndim == 1:
+        return [side.quantity_sample(at) for side in sides]
+    return [side.sample_of(side.problems[at].losses(action) - side.problems[at].losses(other)) for side in sides]
+
+
+def _loss_gaps(settled: Settled, samples: list[Sample], action: Any) -> dict[str, Estimate]:
+    """The gaps in the upper tail of one action's loss."""
+    at = settled.verdicts.worst_unit
+    problem = settled.truth.problems[at]
+    if problem.quantity.ndim == 1:
+        losses = [sample.with_values(problem.losses(action, sample.values)) for sample in samples]
+    else:
+        losses = [side.sample_of(side.problems[at].losses(action)) for side in (settled.approx, settled.truth)]
+    return tail_gaps(*losses, level=problem.risk.level if isinstance(problem.risk, CVaR) else USUAL_LEVEL)
+
+
+def _bounds(settled: Settled, samples: list[Sample], metrics: dict[str, Estimate]) -> dict[str, Bound]:
+    """The upper bounds on the worst unit's regret. A reference that misses part of the posterior gives none."""
+    if settled.reference.diagnostics.faults or settled.reference.harm_only:
+        return {}
+    at = settled.verdicts.worst_unit
+    finding, problem = settled.findings.units[at], settled.truth.problems[at]
+    regret = finding.regret.value
+    bounds = mean_bounds(settled.approx.problems[at], problem, finding.action, finding.best, metrics, regret)
+    if isinstance(problem.risk, CVaR) and not problem.constraints:
+        at_best = _loss_gaps(settled, samples, finding.best)["cvar_gap"]
+        bounds["tail_gap"] = cvar_bound(metrics["loss_cvar_gap"], at_best, regret)
+    return bounds
+
+
+def _supported(metrics: dict[str, Estimate], reference: Reference) -> dict[str, Estimate]:
+    """The metrics, with no status that the reference cannot support. K-hat alone does not rest on it."""
+    unsupported: tuple[str, ...] = ()
+    if reference.diagnostics.faults:
+        unsupported = ("affected", "negligible")
+    elif reference.harm_only:
+        unsupported = ("negligible",)
+    return {
+        name: replace(found, status="undetermined") if found.status in unsupported and name != "khat" else found
+        for name, found in metrics.items()
+    }
 
 
 def _constraint_gap(constraints: tuple[Violation, ...]) -> Estimate:

@@ -1,13 +1,12 @@
 """The few sentences that open a report: the verdict, the cost, the metrics, the cause and the advice."""
 
 import math
-from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
 
 from vbdecide.evaluation.report.fields import Advice, ReportFields
-from vbdecide.evaluation.report.wording import listed, metric_name, percent
+from vbdecide.evaluation.report.wording import listed, metric_name, percent, tally
 from vbdecide.evaluation.verdict import Unit, any_broken
 from vbdecide.regret.attribution.cause import Cause
 from vbdecide.regret.findings import CLOSE_CALL_RATIO
@@ -41,7 +40,7 @@ def _meaning_of_evpi(report: ReportFields) -> str:
         return ""
     elements = report.decision["elements"]
     known = listed(elements if len(elements) <= 3 else columns, 3)
-    return f"EVPI is the value of knowing {known} exactly: for a column of predictive draws, noise and all."
+    return f"EVPI is the value of knowing {known} exactly, noise included if that is a column of predictive draws."
 
 
 def finding(report: ReportFields) -> list[str]:
@@ -59,58 +58,65 @@ def finding(report: ReportFields) -> list[str]:
 
 def _choice(report: ReportFields) -> str:
     if report.units is not None:
-        return _tally(report, report.units)
+        return _choices_of_units(report, report.units)
     chosen, best = report.decision["action_text"], report.decision["best_action_text"]
     if report.best_action is None:
         return f"The approximation picks {chosen}."
-    if chosen == best:
+    if np.array_equal(report.action, report.best_action):
         return f"The approximation picks {chosen}; so does the reference."
+    if chosen == best:
+        best = "an action that differs beyond what is shown here (see best_action)"
     errors = np.atleast_1d(report.best_action_error or 0.0)
-    margin = f" (Monte Carlo error {'up to ' * (len(errors) > 1)}{_rounded(errors.max())})" if errors.any() else ""
-    instead = ", so take that instead" * (report.verdict == "affected")
-    return f"The approximation picks {chosen}; the reference picks {best}{margin}{instead}."
+    if errors.any():
+        best = f"{best} (Monte Carlo error {'up to ' if len(errors) > 1 else ''}{_rounded(errors.max())})"
+    instead = ", so take that instead" if report.verdict == "affected" else ""
+    return f"The approximation picks {chosen}; the reference picks {best}{instead}."
 
 
 def _rounded(error: float) -> str:
     return f"{float(f'{error:.2g}'):g}"
 
 
-def _tally(report: ReportFields, units: Sequence[Unit]) -> str:
+def _choices_of_units(report: ReportFields, units: Sequence[Unit]) -> str:
     if report.best_action is None:
         return f"The approximation decides for {len(units)} units."
-    found = Counter(unit.verdict for unit in units)
-    counts = [f"{found[v]} {v}" for v in ("affected", "undetermined", "safe") if found[v]]
-    tally = f"Of {len(units)} units: {', '.join(counts)}."
+    counts = f"Of {len(units)} units: {tally(unit.verdict for unit in units)}."
     if report.close_calls:
-        tally += f" Close calls, known to be under {CLOSE_CALL_RATIO:g} times their tolerance: {report.close_calls}."
-    if report.verdict == "safe":
-        return tally
+        counts += f" Close calls, known to be under {CLOSE_CALL_RATIO:g} times their tolerance: {report.close_calls}."
+    # Unless it is affected, the worst of many units may be no more than the largest noise.
+    if report.verdict != "affected":
+        return counts
     unit = next(unit for unit in units if unit.label == report.decision["unit"])
-    if unit.verdict != report.verdict:
-        return f"{tally} Their total is {report.verdict}."
-    cost = f"regret {unit.regret.value:.3g} against a tolerance of {unit.tolerance:.3g}"
-    actions = (
-        f"it gets {report.decision['action_text']} where the reference picks {report.decision['best_action_text']}"
+    if unit.verdict != "affected":
+        return f"{counts} Their total is affected."
+    harm = f"regret {unit.regret.value:.3g} against a tolerance of {unit.tolerance:.3g}"
+    if any_broken(unit.constraints):
+        harm = "a broken constraint"
+    return (
+        f"{counts} Served worst: unit {unit.label}, with {harm}; it gets {report.decision['action_text']} "
+        f"where the reference picks {report.decision['best_action_text']}."
     )
-    harm = "a broken constraint" if any_broken(unit.constraints) else cost
-    return f"{tally} Served worst: unit {unit.label}, with {harm}; {actions}."
 
 
 def _cost(report: ReportFields) -> str:
-    regret, opening = report.regret.value, "That costs" if report.units is None else "In all that costs"
-    if regret < 0:
-        return f"That seems to save {-regret:.3g}, but only by risking a constraint."
-    if regret == 0:
-        return f"{opening} nothing" + ("." if report.verdict == "safe" else " on these draws.")
-    given, shares = report.tolerance_interval.kind == "exact", []
-    if report.share_of_risk is not None:
-        shares.append(f"{percent(report.share_of_risk, exact=True)} of the expected loss")
+    """The regret, worded no more firmly than its interval allows."""
+    regret, subject = report.regret, "That" if report.units is None else "In all that"
+    if regret.value < 0:
+        return f"That seems to save {-regret.value:.3g}, but only by risking a constraint."
+    verb = {"affected": "costs", "safe": "costs at most", "undetermined": "seems to cost"}[report.verdict]
+    amount = regret.high if report.verdict == "safe" else regret.value
+    if amount == 0:
+        return f"{subject} costs nothing{'' if report.verdict == 'safe' else ' on these draws'}."
+    shares, tolerance = [], ""
+    # Where losses can be negative, their mean may be less than the regret, and is then no yardstick.
+    if report.share_of_risk is not None and report.share_of_risk <= 1:
+        shares.append(f"{percent(amount / report.delivered_risk.value, exact=True)} of the expected loss")
     if report.share_of_evpi is not None:
-        shares.append(f"{percent(report.share_of_evpi)} of the value of perfect information")
-    tolerance = f" (tolerance {report.tolerance:.3g})" * given
-    if not given and report.share_of_evpi is not None:
+        shares.append(f"{percent(amount / report.evpi.value)} of the value of perfect information")
         tolerance = f" (tolerance {percent(report.tolerance / report.evpi.value)})"
-    return f"{opening} {regret:.3g}{': ' * bool(shares)}{' and '.join(shares)}{tolerance}."
+    if report.tolerance_interval.kind == "exact":
+        tolerance = f" (tolerance {report.tolerance:.3g})"
+    return f"{subject} {verb} {amount:.3g}{': ' if shares else ''}{' and '.join(shares)}{tolerance}."
 
 
 def _level(report: ReportFields) -> str:
@@ -119,10 +125,9 @@ def _level(report: ReportFields) -> str:
     promised, reached = report.level.promised, report.level.reached
     digits = max(0, math.ceil(-math.log10(min(promised, 1 - promised)) - 1.05))
     low, value, high = (f"{share:.{digits}%}" for share in (reached.low, reached.value, reached.high))
-    whose = "It" if report.units is None else f"Unit {report.decision['unit']}"
-    return f"{whose} promises a level of {100 * promised:.4g}% and reaches {value}" + (
-        "." if low == high else f" ({low} to {high})."
-    )
+    whose = "It" if report.units is None else f"The worst unit, {report.decision['unit']},"
+    limits = "" if low == high else f" ({low} to {high})"
+    return f"{whose} promises a level of {100 * promised:.4g}% and reaches {value}{limits}."
 
 
 def metrics(report: ReportFields) -> str:
@@ -130,19 +135,17 @@ def metrics(report: ReportFields) -> str:
     if report.reference["failures"] or report.best_action is None:
         return ""
     parts, decisive = [], report.decisive_metric
+    headings = {"affected": "Affected", "negligible": "Not affected", "undetermined": "Unclear"}
     if decisive is not None:
-        found = report.metrics[decisive]
-        slight = ", but by too little to matter" * (found.status == "affected" and report.verdict == "safe")
-        parts.append(f"This decision depends on the {metric_name(report, decisive)}, which is {found.status}{slight}.")
+        status = report.metrics[decisive].status
+        where = "" if report.units is None else f" in unit {report.decision['unit']}"
+        slight = ", but by too little to matter" if status == "affected" and report.verdict == "safe" else ""
+        parts.append(f"This decision depends on the {metric_name(report, decisive)}, which is {status}{where}{slight}.")
+        if report.verdict != "undetermined":
+            headings["affected"] = "Affected, but harmless here" if report.verdict == "safe" else "Also affected"
     others = [name for name in _MAIN_METRICS if name in report.metrics and name != decisive]
-    affected = {"safe": "Affected, but harmless here", "affected": "Also affected"}.get(report.verdict, "Affected")
-    headings = {
-        "affected": affected if decisive else "Affected",
-        "negligible": "Not affected",
-        "undetermined": "Unclear",
-    }
-    for status, heading in headings.items():
-        if names := [metric_name(report, name) for name in others if report.metrics[name].status == status]:
+    for wanted, heading in headings.items():
+        if names := [metric_name(report, name) for name in others if report.metrics[name].status == wanted]:
             parts.append(f"{heading}: {', '.join(names)}.")
     return " ".join(parts)
 
@@ -155,7 +158,7 @@ def cause(report: ReportFields) -> str:
         return f"Cause: mainly the {_PARTS[report.driver]}." if report.driver else ""
     whole = report.decision["quantity"] if report.units is None else f"unit {report.decision['unit']}"
     quantity, variables = found.element or whole, listed(found.variables)
-    carried = f" The error lies mainly in {variables}." * (variables != quantity)
+    carried = "" if variables == quantity else f" The error lies mainly in {variables}."
     if found.kind == "missed_mode":
         text = f"a missed mode. The fit all but leaves out a separate mode of {variables} that holds "
         return f"Cause: {text}{percent(found.size)} of the probability."
@@ -167,7 +170,9 @@ def cause(report: ReportFields) -> str:
         text = f"the fit has not converged, so {_symptom(found, quantity)}.{carried}"
     else:
         text = f"{_symptom(found, quantity)}.{carried}"
-    return f"Cause: {text}" + " Errors partly cancel, so repairing one alone could make it worse." * found.cancels
+    if found.cancels:
+        text += " Errors partly cancel, so repairing one alone could make it worse."
+    return f"Cause: {text}"
 
 
 def _symptom(found: Cause, subject: str) -> str:
@@ -209,5 +214,5 @@ def _refit(report: ReportFields, found: Advice, family: str) -> str:
     if family == report.approximation["method"]:
         return f"run the fit for {running_on}"
     if family == "fullrank" and tool in _FULL_RANK_IN:
-        return f"refit with {_FULL_RANK_IN[tool]}" + f" and {running_on}" * found.run_longer
+        return f"refit with {_FULL_RANK_IN[tool]}" + (f" and {running_on}" if found.run_longer else "")
     return f'refit with {_FAMILIES[family]}, such as vb.fit(model, "{family}")'

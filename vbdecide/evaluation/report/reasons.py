@@ -20,7 +20,7 @@ _DOUBTS = {
         "The value of perfect information is infinite or unstable, so give a tolerance in the loss's units."
     ),
 }
-_MOST_GROWTH = 1e6
+_MOST_PRACTICAL_DRAWS = 1e8
 
 
 def overall_reason(settled: Settled, labels: Sequence[Any] | None) -> str | None:
@@ -77,15 +77,14 @@ def _remedy(finding: Finding, settled: Settled) -> list[str]:
         return ["More reference draws may tell."]
     if _is_limited_by_simulation(settled):
         return ["The simulation of outcomes limits this, not the reference; give a tolerance in the loss's units."]
-    if growth > _MOST_GROWTH:
-        return ["No practical number of reference draws would settle it; bound the loss, or give a tolerance."]
-    reference = settled.reference
+    reference, is_close = settled.reference, settled.is_close_call and finding in settled.verdicts.open
+    close = "It is a close call, between half and twice the tolerance. " if is_close else ""
     needed = max(float(f"{reference.draws.n_draws * growth:.1g}"), 2 * reference.draws.n_draws)
+    if needed > _MOST_PRACTICAL_DRAWS:
+        remedy = "give a tolerance" if is_close else "bound the loss, or give a tolerance"
+        return [f"{close}No practical number of reference draws would settle it; {remedy}."]
     how = "; pass max_seconds to allow them" if reference.model is not None and reference.method != "exact" else ""
-    close = ["It is a close call, between half and twice the tolerance."] * (
-        settled.is_close_call and finding in settled.verdicts.open
-    )
-    return [*close, f"About {needed:,.0f} reference draws should settle it{how}."]
+    return [f"{close}About {needed:,.0f} reference draws should settle it{how}."]
 
 
 def _is_limited_by_simulation(settled: Settled) -> bool:

@@ -1,7 +1,6 @@
 """The result of judging one approximation on one decision."""
 
 import html
-import math
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Any, Self
@@ -11,7 +10,7 @@ from vbdecide.core.estimate import Estimate
 from vbdecide.evaluation.report import wording
 from vbdecide.evaluation.report.fields import Advice, ReportFields
 from vbdecide.evaluation.report.opening import sentences
-from vbdecide.evaluation.report.storage import FORMAT_VERSION, Stored, plain
+from vbdecide.evaluation.report.storage import FORMAT_VERSION, Stored, as_estimate, plain, restored
 from vbdecide.evaluation.verdict import Unit, Violation
 from vbdecide.regret.attribution.cause import Cause
 from vbdecide.regret.bounds import Bound
@@ -22,7 +21,6 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _ESTIMATES = ("regret", "evpi", "approximation_evpi", "tolerance_interval", "promised_risk", "delivered_risk")
-_NOT_FINITE = {"low": -math.inf, "high": math.inf, "value": math.nan, "tolerance": math.nan, "size": math.nan}
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -95,6 +93,8 @@ class Report(ReportFields, Stored):
         The version of the JSON that the report saves.
     """
 
+    _key = "verdict"
+
     def __str__(self) -> str:
         parts = (
             wording.wrapped(sentences(self)),
@@ -119,9 +119,6 @@ class Report(ReportFields, Stored):
 
     @classmethod
     def _rebuild(cls, data: Mapping[str, Any]) -> Self:
-        if "comparison" in data or "check" in data:
-            kind = "comparison" if "comparison" in data else "check"
-            raise InputError(f"This is a saved {kind}; read it with vb.{kind.title()}.")
         # Format 2 only added fields, and those that a file lacks keep their defaults.
         rebuilt = {name: build(data[name]) for name, build in _BUILDERS.items() if data.get(name) is not None}
         return cls(**restored(data, **rebuilt, format_version=FORMAT_VERSION))
@@ -184,16 +181,6 @@ def row(report: Report) -> dict[str, Any]:
     advised = {"cause": report.cause and report.cause.kind, "refit": report.advice and report.advice.refit}
     metrics = {name: estimate.value for name, estimate in report.metrics.items()}
     return summary(report) | {name: getattr(report, name) for name in explained} | advised | metrics
-
-
-def restored(fields: Mapping[str, Any], **rebuilt: Any) -> dict[str, Any]:
-    """Stored fields, with the numbers that JSON wrote as null, and with those that were ``rebuilt`` into objects."""
-    return {name: _NOT_FINITE.get(name) if value is None else value for name, value in fields.items()} | rebuilt
-
-
-def as_estimate(fields: Mapping[str, Any]) -> Estimate:
-    """A stored estimate."""
-    return Estimate(**restored(fields))
 
 
 def _estimates(named: Mapping[str, Any]) -> dict[str, Estimate]:

@@ -7,18 +7,24 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 from vbdecide.core.errors import InputError
+from vbdecide.core.estimate import Estimate
 from vbdecide.core.runtime import replacing
 
 FORMAT_VERSION = 2
 # A shorter file is a placeholder, too small to hold draws.
 _FEWEST_BYTES = 64
+# The key by which each kind of saved result is known.
+_KINDS = {"verdict": "Report", "comparison": "Comparison", "check": "Check"}
+_NOT_FINITE = {"low": -math.inf, "high": math.inf, "value": math.nan, "tolerance": math.nan, "size": math.nan}
 
 
 class Stored(ABC):
     """A result that can be saved and loaded."""
+
+    _key: ClassVar[str]
 
     @abstractmethod
     def to_dict(self) -> dict[str, Any]:
@@ -35,6 +41,8 @@ class Stored(ABC):
             raise InputError("This is not a saved result; pass what to_json, save or --json wrote.")
         if data["format_version"] not in range(1, FORMAT_VERSION + 1):
             raise InputError(f"The result has format {data['format_version']!r}; upgrade vbdecide to read it.")
+        if cls._key not in data and (kinds := [kind for key, kind in _KINDS.items() if key in data]):
+            raise InputError(f"This is a saved {kinds[0].lower()}; read it with vb.{kinds[0]}.")
         try:
             return cls._rebuild(data)
         except InputError:
@@ -96,3 +104,13 @@ def plain(value: Any, keep_infinite: bool = True) -> Any:
     if isinstance(value, float) and not math.isfinite(value):
         return value if keep_infinite and not math.isnan(value) else None
     return value if value is None or isinstance(value, str | int | float) else str(value)
+
+
+def restored(fields: Mapping[str, Any], **rebuilt: Any) -> dict[str, Any]:
+    """Stored fields, with the numbers that JSON wrote as null, and with those that were ``rebuilt`` into objects."""
+    return {name: _NOT_FINITE.get(name) if value is None else value for name, value in fields.items()} | rebuilt
+
+
+def as_estimate(fields: Mapping[str, Any]) -> Estimate:
+    """A stored estimate."""
+    return Estimate(**restored(fields))

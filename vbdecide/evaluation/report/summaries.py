@@ -37,13 +37,16 @@ class Names:
         self.label = self.problem.actions.named(lambda count: decision.element_labels(approx.draws, count)).label
 
     def text(self, action: Any, other: Any = None) -> str:
+        """An action in words or numbers, with enough digits to tell it from ``other``."""
         label = self.label(action)
         return self.decision.loss.describe(label) or show_actions(label, None if other is None else self.label(other))
 
     def collect(self, labels: list[Any]) -> Any:
+        """One label for each unit, or the only one where there are no units."""
         return labels if self.units else labels[0]
 
     def summary(self, action: Any, best: Any, unit: int) -> DecisionSummary:
+        """The decision in words, with the two actions of the ``unit`` at this position."""
         decision, columns = self.decision, {name: at[:_MOST_NAMED] for name, at in self.approx.columns.items()}
         scalar, unnamed = self.problem.quantity.ndim == 1, decision.of is None and decision.predictive is None
         quantity = next(iter(columns)) if unnamed else decision.quantity_name

@@ -2,14 +2,17 @@
 
 import math
 import textwrap
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
 from vbdecide.core.estimate import Estimate
 from vbdecide.evaluation.report.fields import ReferenceSummary, ReportFields
+from vbdecide.evaluation.verdict import Verdict
 
+WORST_FIRST: tuple[Verdict, ...] = ("affected", "undetermined", "safe")
 METRIC_NAMES = {
     "wasserstein1": "Wasserstein-1",
     "wasserstein2": "Wasserstein-2",
@@ -60,6 +63,12 @@ def listed(names: Sequence[str], most: int = 6) -> str:
     return " and ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))
 
 
+def tally(verdicts: Iterable[Verdict]) -> str:
+    """How many there are of each verdict, the worst first."""
+    counts = Counter(verdicts)
+    return ", ".join(f"{counts[verdict]:,} {verdict}" for verdict in WORST_FIRST if counts[verdict])
+
+
 def metric_name(report: ReportFields, key: str) -> str:
     """What to call one of a report's metrics."""
     if key in ("var_gap_upper", "var_gap_lower"):
@@ -90,7 +99,7 @@ def table(report: ReportFields) -> list[tuple[str, ...]]:
         if name in report.metrics:
             found = report.metrics[name]
             tail = " ({} {:g})".format(*report.decision["tail"]) if name == "tail_gap" else ""
-            mark = " (decisive)" * (name == report.decisive_metric)
+            mark = " (decisive)" if name == report.decisive_metric else ""
             rows.append(line(metric_name(report, name) + tail + mark, found, found.status or ""))
     return [("", "value", "95% interval", "status"), *(row for row in rows if row[1] != "nan")]
 
@@ -103,31 +112,32 @@ def footnotes(report: ReportFields) -> list[str]:
         shares = (f"{part} {round(100 * share / report.regret.value):,}%" for part, share in report.attribution.items())
         lines.append(f"Shares of the regret by moments: {', '.join(shares)}.")
     if report.probability_best and not reference["failures"]:
-        lines.append(_chances(report.probability_best))
+        lines.append(_chances(report, report.probability_best))
     if (khat := report.metrics.get("khat")) and khat.note:
         lines.append(f"Pareto k-hat: {khat.note}.")
     if report.governing_metric and report.regret.value > 0:
         tightest = min(bound.value for bound in report.bounds.values())
         estimated = any(bound.constant_is_estimated for bound in report.bounds.values())
-        whose = "regret" if report.units is None else "that unit's regret"
-        lines.append(
-            f"Tightest bound: {whose} is at most {tightest:.3g}, by {METRIC_NAMES[report.governing_metric]}"
-            + (" (with an estimated constant)." if estimated else ".")
-        )
+        whose = "regret" if report.units is None else f"the regret of unit {decision['unit']}"
+        by = METRIC_NAMES[report.governing_metric] + (" (with an estimated constant)" if estimated else "")
+        lines.append(f"Tightest bound: on these draws {whose} is at most {tightest:.3g}, by {by}.")
     return [*lines, *reference_line(reference), *report.notes]
 
 
 def reference_line(reference: ReferenceSummary) -> list[str]:
     """A line on what a fit was judged against, unless that was nothing."""
+    if reference["method"] is None:
+        return []
     size = f"{reference['draws']:,} draws worth {reference['effective_size']:,.0f}"
-    return [" ".join([f"Reference: {reference['method']}, {size}.", *reference["skipped"]])] * bool(reference["method"])
+    return [" ".join([f"Reference: {reference['method']}, {size}.", *reference["skipped"]])]
 
 
-def _chances(sides: dict[str, dict[str, Estimate]]) -> str:
+def _chances(report: ReportFields, sides: dict[str, dict[str, Estimate]]) -> str:
     ours, theirs = sides["approximation"], sides["reference"]
     likeliest = sorted(theirs, key=lambda action: -max(theirs[action].value, ours[action].value))[:4]
-    chances = (f"{action} {percent(theirs[action].value)} ({percent(ours[action].value)})" for action in likeliest)
-    return f"Probability of being best, with the fit's in brackets: {', '.join(chances)}."
+    chances = (f"{action} has {percent(theirs[action].value)} ({percent(ours[action].value)})" for action in likeliest)
+    where = "" if report.units is None else f" in unit {report.decision['unit']}"
+    return f"Probability of being best{where}, with the fit's in brackets: action {', '.join(chances)}."
 
 
 def aligned(rows: Sequence[Sequence[str]]) -> list[str]:

@@ -83,9 +83,8 @@ def symptom_of(
     parts: tuple[Kind, ...] = ("location", "scale", "dependence")
     shares = {part: float(np.clip(min(plain.shares[part], robust.shares[part]) / total, 0, 1)) for part in parts}
     shares["shape"] = 1 - sum(shares.values())
-    return max(shares, key=shares.__getitem__), max(
-        min(plain.shares.values()), min(robust.shares.values())
-    ) < -total / 4
+    cancels = all(min(found.shares.values()) < -total / 4 for found in (plain, robust))
+    return max(shares, key=shares.__getitem__), cancels
 
 
 def _spanning(sample: Sample, count: int) -> Array:
@@ -205,5 +204,7 @@ def missed_mass(fit: Sample, true: Sample) -> float:
         deep = mass[peak] - mass[valley] > max(mass[peak] / 2, 4 * np.sqrt(variance[peak] + variance[valley]))
         if deep and mass[valley] == mass[left:right].min():
             ours, theirs = (side.weights @ (side.values > edges[valley : valley + 2].mean()) for side in (fit, true))
-            missed = max([missed, *(p for q, p in ((ours, theirs), (1 - ours, 1 - theirs)) if q < p / 2)])
+            for held, due in ((ours, theirs), (1 - ours, 1 - theirs)):
+                if held < due / 2:
+                    missed = max(missed, due)
     return float(missed)

@@ -8,6 +8,7 @@ import itertools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 from scipy import special
@@ -131,13 +132,18 @@ def share_out(hybrids: Hybrids, regret_of: Callable[[Array, Array], float], tota
     """Shapley values (Shapley 1953) of the four parts, from the ``regret_of`` each hybrid's values and weights."""
     # One coordinate has no dependence, so only noise would tell its two sets of ranks apart.
     single = len(hybrids.low) == 1
-    regrets = {}
-    for taken in itertools.product((0, 1), repeat=len(PARTS)):
-        same = (*taken[:2], 0, taken[3]) if single else taken
-        if same not in regrets:
-            whole = sum(same) == len(PARTS) - single
-            regrets[same] = total if whole else regret_of(*hybrids(same)) if any(same) else 0.0
-        regrets[taken] = regrets[same]
+
+    @cache
+    def regret(taken: tuple[int, ...]) -> float:
+        if not any(taken):
+            return 0.0
+        # With every part from the approximation, the regret is known already.
+        return total if sum(taken) == len(PARTS) - single else regret_of(*hybrids(taken))
+
+    regrets: dict[tuple[int, ...], float] = {
+        (location, scale, dependence, shape): regret((location, scale, 0 if single else dependence, shape))
+        for location, scale, dependence, shape in itertools.product((0, 1), repeat=len(PARTS))
+    }
     return Attribution(
         {part: _shapley(regrets, at) for at, part in enumerate(PARTS)},
         {part: regrets[tuple(int(other != part) for other in PARTS)] for part in PARTS},

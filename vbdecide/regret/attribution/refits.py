@@ -11,15 +11,15 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
-from scipy import special
 
 from vbdecide.core.draws import Draws
 from vbdecide.core.errors import VbdecideError
 from vbdecide.core.types import Array
 from vbdecide.core.weighted import representative_rows
 from vbdecide.decisions.quantities.view import View, column_values
-from vbdecide.distributions.densities import Density, Gaussian, Mixture, MultivariateT
+from vbdecide.distributions.densities import Density, Gaussian
 from vbdecide.models.base import BaseModel
+from vbdecide.regret.attribution.maximum_likelihood import direction_of_skew, fit_gaussian, fit_mixture, fit_student_t
 from vbdecide.regret.attribution.shares import RegretOf
 from vbdecide.regret.decision_draws import DecisionDraws
 
@@ -27,7 +27,6 @@ _ROWS = 4096
 _MOST_COORDINATES, _DRAWS_PER_COORDINATE = 300, 3
 # Beyond this the draws cannot tell a t or a mixture from a Gaussian.
 _MOST_FLEXIBLE = 20
-_EM_STEPS = 25
 # Marginal distributions show only part of a misfit. This much is assumed to lie in the rest.
 _UNSEEN_MISFIT = 0.1
 
@@ -139,13 +138,13 @@ class Refits:
         """The regret of a multivariate Student t; infinite where there is no evidence."""
         if not self._can_judge_shapes:
             return np.inf
-        return self._if_closer(min((_fit_student_t(self.reference, df) for df in (4, 8, 16)), key=self._misfit))
+        return self._if_closer(min((fit_student_t(self.reference, df) for df in (4, 8, 16)), key=self._misfit))
 
     def mixture(self) -> float:
         """The regret of two Gaussians; infinite where there is no evidence."""
         if not self._can_judge_shapes:
             return np.inf
-        return self._if_closer(_fit_mixture(self.reference), elliptical=False)
+        return self._if_closer(fit_mixture(self.reference), elliptical=False)
 
     def _if_closer(self, density: Density, *, elliptical: bool = True) -> float:
         """A richer family that does not halve the Gaussian's misfit would be fitted much as the Gaussian is."""
@@ -159,7 +158,7 @@ class Refits:
 
     @cached_property
     def _gaussian(self) -> Gaussian:
-        return _fit_gaussian(self.reference, np.ones(len(self.reference)))
+        return fit_gaussian(self.reference, np.ones(len(self.reference)))
 
     @property
     def _conditional_sd(self) -> Array:
@@ -204,7 +203,7 @@ class Refits:
         rate T along a direction adds |T|^2 / 2 to that. Two halves estimate T, so that its noise adds nothing.
         """
         white = self._gaussian.whiten(self.reference)
-        direction = _direction_of_skew(white)
+        direction = direction_of_skew(white)
         rates = [(half.T * (half @ direction)) @ half / len(half) for half in np.array_split(white, 2)]
         # Skew along the direction itself is no coupling.
         across = np.eye(len(direction)) - np.outer(direction, direction)
@@ -260,37 +259,3 @@ def _non_normality(rows: Array) -> Array:
     standard = (rows - rows.mean(axis=0)) / (rows.std(axis=0) + 1e-300)
     squares = standard * standard
     return np.asarray((squares * standard).mean(axis=0) ** 2 / 6 + ((squares * squares).mean(axis=0) - 3) ** 2 / 24)
-
-
-def _fit_gaussian(rows: Array, weights: Array) -> Gaussian:
-    weights = weights / weights.sum()
-    centred = rows - (mean := weights @ rows)
-    # The ridge keeps a component that holds few rows from collapsing.
-    return Gaussian(mean, np.linalg.cholesky((centred.T * weights) @ centred + 1e-12 * np.diag(rows.var(axis=0))))
-
-
-def _fit_student_t(rows: Array, df: float) -> MultivariateT:
-    """The EM algorithm of Kent, Tyler and Vardi (1994), which settles in a few steps."""
-    weights = np.ones(len(rows))
-    for _ in range(_EM_STEPS // 5):
-        core = _fit_gaussian(rows, weights)
-        weights = 1 / (df + np.sum(core.whiten(rows) ** 2, axis=1))
-    return MultivariateT(core.mean, core.scale, df)
-
-
-def _direction_of_skew(white: Array) -> Array:
-    """The unit vector along which the squared length of whitened rows grows fastest."""
-    skew = np.sum(white**2, axis=1) @ white
-    return np.asarray(skew / (np.linalg.norm(skew) + 1e-300))
-
-
-def _fit_mixture(rows: Array) -> Mixture:
-    """Two Gaussians by EM, from a split across the direction of greatest skew."""
-    rows = rows[:: 1 + len(rows) // (_ROWS // 2)]
-    white = _fit_gaussian(rows, np.ones(len(rows))).whiten(rows)
-    share = special.expit(2 * white @ _direction_of_skew(white))
-    for _ in range(_EM_STEPS):
-        parts = _fit_gaussian(rows, share), _fit_gaussian(rows, 1 - share)
-        odds = special.logit(share.mean()) + parts[0].log_prob(rows) - parts[1].log_prob(rows)
-        share = special.expit(odds).clip(1e-9, 1 - 1e-9)
-    return Mixture(np.array([share.mean(), 1 - share.mean()]), parts)

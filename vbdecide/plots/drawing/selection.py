@@ -6,7 +6,7 @@ from typing import Any
 from vbdecide.core.errors import InputError, unknown
 from vbdecide.evaluation.compare import Comparison
 from vbdecide.evaluation.report.report import Report
-from vbdecide.plots.canvas import expect
+from vbdecide.plots.drawing.canvas import expect
 
 
 def judged_reports(result: Report | Comparison, decision: str | None) -> dict[str, Report]:

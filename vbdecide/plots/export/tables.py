@@ -15,7 +15,7 @@ from vbdecide.evaluation.report import wording
 from vbdecide.evaluation.report.report import Report
 from vbdecide.evaluation.studies.summary import is_study, mean_over_seeds, scores
 from vbdecide.evaluation.verdict import any_broken
-from vbdecide.plots.latex import tabular
+from vbdecide.plots.export.latex import tabular
 
 if TYPE_CHECKING:
     import pandas as pd

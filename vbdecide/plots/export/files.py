@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 from vbdecide.core.errors import InputError
 from vbdecide.core.runtime import replacing
-from vbdecide.plots.canvas import expect, styled
+from vbdecide.plots.drawing.canvas import expect, styled
 
 _UNDATED: dict[str, Any] = {"png": {}, "pdf": {"CreationDate": None}, "svg": {"Date": None}}
 # Journals refuse the default Type 3 fonts, and without a salt an SVG's ids are random.

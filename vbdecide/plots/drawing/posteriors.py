@@ -7,8 +7,8 @@ from matplotlib.axes import Axes
 from scipy.ndimage import gaussian_filter1d
 
 from vbdecide.core.types import Array
-from vbdecide.plots.canvas import PALE, REFERENCE, dots, series, stroke
-from vbdecide.plots.marks import label_axis, limits
+from vbdecide.plots.drawing.canvas import PALE, REFERENCE, dots, series, stroke
+from vbdecide.plots.drawing.marks import label_axis, limits
 
 _MOST_STEMS = 30
 _LARGEST_TIE = 0.03

@@ -16,8 +16,8 @@ from vbdecide.evaluation.report import wording
 from vbdecide.evaluation.report.fields import ApproximationSummary
 from vbdecide.evaluation.report.opening import sentences
 from vbdecide.evaluation.report.report import Report
-from vbdecide.plots.canvas import VERDICT_COLOURS, expect
-from vbdecide.plots.files import render
+from vbdecide.plots.drawing.canvas import VERDICT_COLOURS, expect
+from vbdecide.plots.export.files import render
 from vbdecide.plots.intervals import intervals
 from vbdecide.plots.maps import metric_map
 from vbdecide.plots.summary import overview
@@ -44,14 +44,14 @@ def save_html(result: Report | Comparison | Check, path: str | os.PathLike[str])
     if not os.fspath(path).lower().endswith((".html", ".htm")):
         raise InputError(f"Cannot save a page as {path}, which could overwrite other work; end its name with .html.")
     environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("vbdecide.plots", "."),
+        loader=jinja2.PackageLoader("vbdecide.plots.export", "."),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
     )
     if isinstance(result, Report):
-        content = {"report": _section(result, True)}
+        content = {"report": _section(result, with_figure=True)}
     else:
         content = _check(result) if isinstance(result, Check) else _comparison(result)
     page = environment.get_template("page.html.jinja").render(content, colours=VERDICT_COLOURS, open_units=_OPEN_UNITS)

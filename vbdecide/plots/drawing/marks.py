@@ -13,7 +13,7 @@ from matplotlib.ticker import FixedLocator, FuncFormatter, MaxNLocator
 
 from vbdecide.core.estimate import Estimate
 from vbdecide.core.types import Array
-from vbdecide.plots.canvas import GREY, PALE, dots, series
+from vbdecide.plots.drawing.canvas import GREY, PALE, dots, series
 
 LOSS_UNITS = "loss units"
 _MOST_DECADES = 6

@@ -1,0 +1,1 @@
+"""What every figure is drawn with: the canvas, labels and marks, and the choice of results."""
