@@ -157,4 +157,7 @@ def _columns(fit: Fit, truth: DecisionDraws, model: BaseModel | None) -> list[st
 
 
 def _risk(side: DecisionDraws, actions: list[Any]) -> Estimate:
-    return side.sample.estimate(side.scores(actions))
+    scores = side.scores(actions)
+    risk = side.sample.estimate(scores)
+    # A rare, large loss gives a margin wide enough to pass zero, which no loss does.
+    return risk.clipped(0) if scores.min() >= 0 else risk

@@ -48,6 +48,7 @@ class DecisionSummary(TypedDict):
     unit: Any
     action_text: str
     best_action_text: str | None
+    variables: NotRequired[list[str]]
     tail: NotRequired[list[Any]]
     columns: NotRequired[list[str]]
 

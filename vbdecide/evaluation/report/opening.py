@@ -40,7 +40,9 @@ def _meaning_of_evpi(report: ReportFields) -> str:
         return ""
     elements = report.decision["elements"]
     known = listed(elements if len(elements) <= 3 else columns, 3)
-    return f"EVPI is the value of knowing {known} exactly, noise included if that is a column of predictive draws."
+    return (
+        f"EVPI is the value of knowing {known} exactly. If that is a column of predictive draws, it includes the noise."
+    )
 
 
 def finding(report: ReportFields) -> list[str]:

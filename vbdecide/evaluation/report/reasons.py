@@ -83,7 +83,9 @@ def _remedy(finding: Finding, settled: Settled) -> list[str]:
     if needed > _MOST_PRACTICAL_DRAWS:
         remedy = "give a tolerance" if is_close else "bound the loss, or give a tolerance"
         return [f"{close}No practical number of reference draws would settle it; {remedy}."]
-    how = "; pass max_seconds to allow them" if reference.model is not None and reference.method != "exact" else ""
+    how = ""
+    if reference.model is not None and reference.method != "exact":
+        how = f"; pass {'a larger ' if settled.out_of_time else ''}max_seconds (--max-seconds) to allow them"
     return [f"{close}About {needed:,.0f} reference draws should settle it{how}."]
 
 

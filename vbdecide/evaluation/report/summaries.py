@@ -57,6 +57,7 @@ class Names:
             "quantity": quantity,
             "measured": quantity if scalar else "loss of the action minus its closest rival's",
             "elements": column_names(self.approx.draws, columns)[:_MOST_NAMED],
+            "variables": list(columns),
             "unit": self.units[unit] if self.units else None,
             "action_text": self.text(action, best),
             "best_action_text": None if best is None else self.text(best, action),

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from vbdecide.core.estimate import Estimate
-from vbdecide.evaluation.report.fields import ReferenceSummary, ReportFields
+from vbdecide.evaluation.report.fields import DecisionSummary, ReferenceSummary, ReportFields
 from vbdecide.evaluation.verdict import Verdict
 
 WORST_FIRST: tuple[Verdict, ...] = ("affected", "undetermined", "safe")
@@ -33,6 +33,7 @@ _DECISIVE_NAMES = {
     "constraint_gap": "gap in the probability of breaking the constraint",
 }
 _WIDTH = 110
+_MOST_LISTED = 6
 
 
 def show_actions(action: Any, other: Any = None) -> str:
@@ -54,10 +55,12 @@ def percent(share: float, *, exact: bool = False) -> str:
     if 0 < abs(share) < 5e-4:
         digits = np.format_float_positional(100 * share, precision=1, fractional=False)
         return f"{digits}%" if exact and share > 1e-9 else "under 0.1%"
+    if 0.995 <= share < 0.9995:
+        return f"{share:.1%}"
     return f"{share:,.0%}" if abs(share) >= 0.095 else f"{share:.1%}".replace(".0%", "%")
 
 
-def listed(names: Sequence[str], most: int = 6) -> str:
+def listed(names: Sequence[str], most: int = _MOST_LISTED) -> str:
     """Names with commas and a last "and"."""
     shown = [*names[:most], "more"] if len(names) > most else list(names)
     return " and ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))
@@ -107,10 +110,12 @@ def table(report: ReportFields) -> list[tuple[str, ...]]:
 def footnotes(report: ReportFields) -> list[str]:
     """What was judged, against what, and what was set aside."""
     decision, reference = report.decision, report.reference
-    lines = [f"Decision: {decision['name']}; it reads {listed(decision['elements']) or 'no variable'}."]
+    lines = [_decision_line(decision)]
     if report.cause and report.attribution and report.regret.low > 0:
         shares = (f"{part} {round(100 * share / report.regret.value):,}%" for part, share in report.attribution.items())
         lines.append(f"Shares of the regret by moments: {', '.join(shares)}.")
+        if report.cause.kind == "dependence" and report.driver == "scale":
+            lines[-1] += " Ignoring dependence can also narrow each sd, which counts here as scale."
     if report.probability_best and not reference["failures"]:
         lines.append(_chances(report, report.probability_best))
     if (khat := report.metrics.get("khat")) and khat.note:
@@ -122,6 +127,16 @@ def footnotes(report: ReportFields) -> list[str]:
         by = METRIC_NAMES[report.governing_metric] + (" (with an estimated constant)" if estimated else "")
         lines.append(f"Tightest bound: on these draws {whose} is at most {tightest:.3g}, by {by}.")
     return [*lines, *reference_line(reference), *report.notes]
+
+
+def _decision_line(decision: DecisionSummary) -> str:
+    """The decision, and the elements that it reads; or their variables, if they are many."""
+    read = decision["elements"]
+    if read == [decision["quantity"]]:
+        return f"Decision: {decision['name']}."
+    if len(read) > _MOST_LISTED:
+        read = decision.get("variables", read)
+    return f"Decision: {decision['name']}; it reads {listed(read) or 'no variable'}."
 
 
 def reference_line(reference: ReferenceSummary) -> list[str]:
