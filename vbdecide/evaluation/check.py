@@ -39,8 +39,9 @@ if TYPE_CHECKING:
 Use = Literal["estimate", "interval", "sign"]
 USES: dict[Use, Loss] = {"estimate": Squared(), "interval": IntervalScore(0.95), "sign": Threshold(0)}
 _SCREEN = 15
-# The loop stops at the first unit that is affected. These effective sizes are tried, to settle the others too.
-_SIZES = (1000, 4000)
+# A verdict needs no more draws once one unit is affected. To settle the others, the reference starts at this effective
+# size and grows once by this factor, which halves the Monte Carlo error.
+_FIRST_SIZE, _GROWTH = 1000, 4
 
 
 @dataclass(frozen=True)
@@ -238,7 +239,8 @@ def _settle_all(
     def outdated() -> list[Use]:
         return [use for use in decisions if use not in looks or looks[use].reference.draws is not reference.draws]
 
-    for size in _SIZES:
+    size: float = _FIRST_SIZE
+    for _ in range(2):
         if reference.diagnostics.effective_size < size and not inputs.obstacle:
             reference = reference.improved(Goal(size), budget, rng) or reference
         for use in outdated():
@@ -246,6 +248,7 @@ def _settle_all(
             reference = looks[use].reference
         if not budget.left or not any("undetermined" in look.verdicts.units for look in looks.values()):
             break
+        size = _GROWTH * max(size, reference.diagnostics.effective_size)
     # Later draws may have found a mode or a fault that an earlier use never saw.
     for use in outdated():
         looks[use] = settle(inputs.draws, decisions[use], reference, ComputeBudget.after(0), rng, inputs.obstacle)

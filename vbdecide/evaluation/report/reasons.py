@@ -79,7 +79,7 @@ def _remedy(finding: Finding, settled: Settled) -> list[str]:
         return ["The simulation of outcomes limits this, not the reference; give a tolerance in the loss's units."]
     reference, is_close = settled.reference, settled.is_close_call and finding in settled.verdicts.open
     close = "It is a close call, between half and twice the tolerance. " if is_close else ""
-    needed = max(float(f"{reference.draws.n_draws * growth:.1g}"), 2 * reference.draws.n_draws)
+    needed = float(f"{reference.draws.n_draws * max(growth, 2):.1g}")
     if needed > _MOST_PRACTICAL_DRAWS:
         remedy = "give a tolerance" if is_close else "bound the loss, or give a tolerance"
         return [f"{close}No practical number of reference draws would settle it; {remedy}."]
