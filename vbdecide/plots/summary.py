@@ -67,7 +67,7 @@ def overview(report: Report, axes: Any = None, *, quantity: str | None = None, u
         _draw_risks(risks, report, unit)
         risks.set_title("Cost of each action")
         _draw_causes(causes, report, unit)
-        causes.set_title("Cause of the regret")
+        causes.set_title("Shares of the regret")
         sides = [(REFERENCE, "reference, its action"), (series(0), "approximation, its action")]
         canvas.legend(keys([*sides, (_REGRET, "regret"), (TOLERANCE, "tolerance")]))
         return canvas.figure
