@@ -178,3 +178,9 @@ def test_actions_that_differ_beyond_what_is_printed_are_not_called_the_same():
     means = np.array([9.0] * 8 + [3, 0])
     report = judge(normal(1, means[[*range(8), 9, 8]], n=1000), L.TopK(9), normal(2, means, n=1000))
     assert report.verdict == "affected" and "so does the reference" not in str(report)
+
+
+def test_a_shift_in_plain_draws_gets_a_refit_only_if_no_converged_fit_could_make_it():
+    slight, gross = (judge(normal(1, shift), L.Squared(), WIDE) for shift in (0.6, 4))
+    assert (slight.verdict, slight.advice.refit) == ("affected", None)
+    assert gross.advice.run_longer and "until it converges" in str(gross)

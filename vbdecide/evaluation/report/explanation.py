@@ -148,6 +148,10 @@ def _advice(
     if refits is None or settled.reference.harm_only:
         return Advice(None)
     regret = abs(total.regret.value)
+    if method is None and cause.kind == "location" and refits.log_densities is None:
+        # Correlations move no mean, so a Gaussian helps only if this fit, of which nothing is known, stopped early.
+        forecast = refits.converged(meanfield=False)
+        return Advice("fullrank", True, forecast) if forecast <= _WORTH_REFITTING * regret else Advice(None)
     # How narrow mean-field ends up depends on every parameter, and full-rank needs no such knowledge.
     own_family = "fullrank" if method == "meanfield" and not refits.whole else method or ""
     forecasts = {own_family: converged}

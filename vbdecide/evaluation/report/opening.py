@@ -217,4 +217,5 @@ def _refit(report: ReportFields, found: Advice, family: str) -> str:
         return f"run the fit for {running_on}"
     if family == "fullrank" and tool in _FULL_RANK_IN:
         return f"refit with {_FULL_RANK_IN[tool]}" + (f" and {running_on}" if found.run_longer else "")
-    return f'refit with {_FAMILIES[family]}, such as vb.fit(model, "{family}")'
+    converged = " that is run until it converges" if found.run_longer else ""
+    return f'refit with {_FAMILIES[family]}{converged}, such as vb.fit(model, "{family}")'
