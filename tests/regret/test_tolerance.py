@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from scipy import stats
 
@@ -32,6 +32,7 @@ def look(fit, loss, reference, of="x", **options):
 
 @settings(max_examples=25)
 @given(st.sampled_from(SCALE_FREE), st.lists(st.floats(-0.6, 0.6), min_size=3, max_size=3), st.integers(-8, 8))
+@example(L.Squared(), [0, 0.25, 0], 1)
 def test_rescaling_one_element_changes_no_verdict(loss, shifts, power):
     fit, reference, scale = normal(1, shifts), normal(2, np.zeros(3)), np.array([1, 10.0**power, 1])
     plain = look(fit, loss, reference)[1]

@@ -20,6 +20,8 @@ from vbdecide.regret.vectorised import regrets_at_once
 _MOST_ALPHA = 0.025
 #: Among many units, one that may be beyond its tolerance but not beyond this many times it is a close call.
 CLOSE_CALL_RATIO = 3.0
+# Among fewer units a near tie is not to be expected, so each must pass as it would alone.
+_MANY_UNITS = 10
 # Below these effective sizes, a light tail may still pass for a heavy one or for an exponential one.
 _SIZE_TO_SHOW_HEAVY, _SIZE_TO_SHOW_LIGHT = 2000, 8000
 # A forecast without room for luck would fall short half of the time.
@@ -162,6 +164,8 @@ def _together(
     regret = replace(Estimate.total(unit.regret for unit in units), high=sum(highs))
     evpi = Estimate.total(unit.evpi for unit in units)
     total = _with_growth(Finding([unit.action for unit in units], None, None, regret, evpi, tolerance), reference)
+    if len(units) < _MANY_UNITS:
+        return Findings(units, total)
 
     # A large unit must not hide the others in the total, so they are also averaged, each in its own tolerance.
     tolerances = np.array([unit.tolerance.low for unit in units]) + 1e-150
