@@ -20,7 +20,7 @@ from typing import Any
 import numpy as np
 
 import vbdecide as vb
-from benchmarks import posteriors
+from benchmarks import plain_models, posteriors
 
 SHARED = posteriors.FOLDER.parent
 CACHE = Path(__file__).parent / ".cache"
@@ -108,11 +108,20 @@ CASES: dict[str, tuple[Callable[[], Posterior], str]] = {
     "radon": (lambda: _by_callback(posteriors.load("radon")), "sd_county"),
     "large": (lambda: _by_callback(posteriors.load("large")), "x5"),
 }
+#: Further models, for vbdecide and nutpie alike through a Python gradient.
+PLAIN: dict[str, tuple[Callable[[], Posterior], str]] = {
+    "groups_300": (lambda: _by_callback(plain_models.logistic_groups()), "s"),
+    "crossed": (lambda: _by_callback(plain_models.crossed_counts()), "sd_b"),
+    "local_level": (lambda: _by_callback(plain_models.local_level()), "tau"),
+    "spline": (lambda: _by_callback(plain_models.spline()), "w[10]"),
+    "volatility": (lambda: _by_callback(plain_models.volatility()), "phi"),
+}
+ALL = CASES | PLAIN
 
 
 def load(name: str) -> Posterior:
     """A posterior by name."""
-    return CASES[name][0]()
+    return ALL[name][0]()
 
 
 @dataclass(frozen=True)

@@ -39,7 +39,7 @@ def measured(call: Any, *arguments: Any, **options: Any) -> tuple[Any, int, floa
 
 
 def rows(name: str, seeds: int, keep_peer: bool) -> list[dict[str, Any]]:
-    posterior, of = cost_models.load(name), cost_models.CASES[name][1]
+    posterior, of = cost_models.load(name), cost_models.ALL[name][1]
     model = posterior.model
     # Each of these may compile on first use.
     z = np.tile(model.initial_point(), (2, 1))

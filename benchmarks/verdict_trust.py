@@ -60,7 +60,7 @@ def rows(name: str, seeds: int) -> Iterator[dict[str, Any]]:
     posterior = cost_models.load(name)
     model, gold = posterior.model, cost_models.long_run(name, posterior)
     for seed in range(1 if name in SLOW else seeds):
-        rng = np.random.default_rng([seed, list(cost_models.CASES).index(name)])
+        rng = np.random.default_rng([seed, list(cost_models.ALL).index(name)])
         for kind, fit in fits(model, gold, rng).items():
             reference = build_reference(model, rng=rng, start=fit)
             for case in cases(gold, rng, by_variable=True):

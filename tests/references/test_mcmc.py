@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy import signal, special, stats
@@ -5,11 +7,14 @@ from scipy import signal, special, stats
 import vbdecide as vb
 from tests.references import traps
 from vbdecide.core.compute_budget import ComputeBudget
+from vbdecide.core.sample import Sample
 from vbdecide.distributions.densities import Gaussian
 from vbdecide.numerics.guarded import GuardedDensity
 from vbdecide.numerics.sparse_hessian import Basis
-from vbdecide.references.mcmc import hmc
-from vbdecide.references.mcmc.transport import Affine, Rescaling, Transported
+from vbdecide.references.diagnostics import Diagnostics
+from vbdecide.references.failures import FewDraws
+from vbdecide.references.mcmc import hmc, sampler
+from vbdecide.references.mcmc.transport import Affine, Rescaling, TailStretch, Transported
 from vbdecide.references.mcmc.warp import Warped
 
 
@@ -27,7 +32,9 @@ def arbitrary_transport(model, rng):
     def rescaling(scale, power):
         others = np.arange(model.dim) != scale
         terms, trend = (0.1 * rng.normal(size=(rows, model.dim)) * others for rows in (4, 2))
-        return Rescaling(scale, power, 1.0, affine(scale), rng.random(model.dim) * others, terms, trend)
+        return Rescaling(
+            scale, power, 1.0, affine(scale), rng.random(model.dim) * others, terms, trend, TailStretch(power / 4, 0.7)
+        )
 
     target = GuardedDensity(model, ComputeBudget(), undefined=np.nan)
     return Transported(target, affine(), (rescaling(0, -1.0), rescaling(2, 2.0)))
@@ -102,8 +109,11 @@ def test_a_hierarchy_is_sampled_exactly_and_cheaply_in_either_form(groups, centr
     reference = mcmc(model)
     assert reference.diagnostics.failures == ()
     levels, size = np.array([0.02, 0.1, 0.5, 0.9, 0.98]), reference.diagnostics.effective_size
-    errors = cdf(np.quantile(reference.draws["tau"], levels)) - levels
-    assert np.abs(errors / np.sqrt(levels * (1 - levels) / size)).max() < 3.5
+    below = 1.0 * (cdf(reference.draws["tau"])[:, None] < levels)
+    # A chain visits a long tail in a few long spells, so each level has its own Monte Carlo error.
+    errors = Sample.of(below, reference.draws).standard_error(below)
+    assert np.abs((below.mean(axis=0) - levels) / errors).max() < 3.5
+    assert np.all(errors < 3 * np.sqrt(levels * (1 - levels) / size))
     assert reference.density_calls < 40 * size
 
 
@@ -232,3 +242,66 @@ def test_a_tall_narrow_mode_is_not_taken_for_a_neck():
     report = vb.evaluate(fit, vb.Decision(vb.losses.Quantile(0.9), of="x[0]"), "mcmc", rng=0)
     assert report.verdict == "affected"
     assert report.best_action == pytest.approx(10 + 0.4 * special.ndtri(0.8), abs=0.15)
+
+
+def beside_a_hierarchy(groups, centred, logp_of_x):
+    """An independent ``x``, whose log density and slope are ``logp_of_x``, in a model with a funnel."""
+    inner = normal_means(groups, centred)[0]
+    return vb.Model(
+        lambda p: inner.log_density(p) + logp_of_x(p["x"])[0],
+        {**inner.params, "x": vb.real()},
+        grad=lambda p: inner.grad(p) | {"x": logp_of_x(p["x"])[1]},
+        vectorized=True,
+    )
+
+
+def normal_mixture(weights, means, sds):
+    def both(x):
+        terms = np.log(weights) + stats.norm.logpdf(x[:, None], means, sds)
+        slopes = special.softmax(terms, axis=1) * (means - x[:, None]) / np.square(sds)
+        return special.logsumexp(terms, axis=1), slopes.sum(axis=1)
+
+    return both
+
+
+@pytest.mark.parametrize(("groups", "centred"), [(8, True), (60, True), (60, False)])
+def test_a_second_mode_is_found_beside_a_funnel(groups, centred):
+    model = beside_a_hierarchy(groups, centred, normal_mixture([0.3, 0.7], [0, 12], [1, 1]))
+    reference = mcmc(model, 400)
+    assert reference.diagnostics.failures == ()
+    assert np.mean(reference.draws["x"] > 6) == pytest.approx(0.7, abs=0.08)
+
+
+def test_a_slab_along_one_axis_is_reached():
+    reference = mcmc(beside_a_hierarchy(15, False, normal_mixture([0.8, 0.2], [0, 0], [1, 30])), 400)
+    assert reference.diagnostics.failures == ()
+    assert np.mean(np.abs(reference.draws["x"]) > 5) == pytest.approx(0.4 * special.ndtr(-1 / 6), abs=0.06)
+
+
+@pytest.mark.parametrize("effects", [8, 30])
+def test_a_scale_with_two_modes_is_weighed(effects):
+    prior = normal_mixture([0.5, 0.5], [0, 4], [0.4, 0.4])
+
+    def density(p):
+        return prior(p["v"])[0] - np.sum(p["e"] ** 2, axis=1) * np.exp(-2 * p["v"]) / 2 - effects * p["v"]
+
+    def grad(p):
+        pull = p["e"] * np.exp(-2 * p["v"])[:, None]
+        return {"v": prior(p["v"])[1] + np.vecdot(pull, p["e"]) - effects, "e": -pull}
+
+    reference = mcmc(vb.Model(density, {"v": vb.real(), "e": vb.real(effects)}, grad=grad, vectorized=True), 400)
+    assert reference.diagnostics.failures == ()
+    assert np.mean(reference.draws["v"] > 2) == pytest.approx(0.5, abs=0.07)
+
+
+def test_chains_that_stay_slow_give_up(monkeypatch):
+    checked = sampler.checked_run
+
+    def slow(*arguments, **options):
+        run = checked(*arguments, **options)
+        return replace(run, diagnostics=Diagnostics((FewDraws(run.draws.n_draws, 20, 160),), 20))
+
+    monkeypatch.setattr(sampler, "checked_run", slow)
+    reference = mcmc(normal_means(5, centred=False)[0], 160)
+    assert reference.diagnostics.failures
+    assert reference.sampler.spent < 8000

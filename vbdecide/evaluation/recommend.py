@@ -9,7 +9,7 @@ import numpy as np
 from vbdecide.approximators.approximation import Approximation
 from vbdecide.approximators.corrections.importance import ParetoSmoothed
 from vbdecide.approximators.fit import MethodLike, as_method, name_of
-from vbdecide.core.compute_budget import ComputeBudget
+from vbdecide.core.compute_budget import ComputeBudget, OutOfTime
 from vbdecide.core.errors import FitError, VbdecideError
 from vbdecide.core.estimate import Estimate
 from vbdecide.core.runtime import one_thread
@@ -20,6 +20,7 @@ from vbdecide.evaluation.inputs import bind
 from vbdecide.evaluation.report import wording
 from vbdecide.evaluation.report.report import Report
 from vbdecide.interop.objects import as_model
+from vbdecide.models.counting import counting
 
 # Up to this many parameters a full covariance is about as cheap as a low-rank one.
 _SMALL = 50
@@ -110,12 +111,16 @@ def recommend(
     tried: list[Attempt] = []
     reports: list[Report] = []
     for method in [methods] if isinstance(methods, str) or not isinstance(methods, Iterable) else methods:
-        if reports and not budget.left:
+        try:
+            # The first fit is always finished, so that there is a report to give.
+            with counting(budget if reports else None):
+                # No warning if it did not converge: its report says so, and the verdict is what counts here.
+                candidate = as_method(method).run(model, generator)
+            if reports:
+                budget.check()
+        except OutOfTime:
             tried.append(Attempt(name_of(method), "not tried", reason="The time ran out; raise max_seconds."))
             break
-        try:
-            # No warning if it did not converge: its report says so, and the verdict is what counts here.
-            candidate = as_method(method).run(model, generator)
         except VbdecideError as error:
             tried.append(Attempt(name_of(method), "failed", reason=str(error)))
             continue

@@ -12,7 +12,7 @@ from vbdecide.core.weighted import weighted_quantile
 from vbdecide.decisions.decision import Decision
 from vbdecide.decisions.quantities.view import column_names
 from vbdecide.decisions.risks import CVaR
-from vbdecide.evaluation.mismatch import label_switching
+from vbdecide.evaluation.label_switching import label_switching
 from vbdecide.evaluation.pairing import pair, require_spread
 from vbdecide.evaluation.verdict import Verdicts, decide
 from vbdecide.references.failures import Failure

@@ -7,23 +7,29 @@ from dataclasses import dataclass
 from functools import wraps
 from typing import Any
 
+from vbdecide.core.compute_budget import ComputeBudget
 from vbdecide.core.types import Array
 
 
 @dataclass
 class Tally:
-    """The number of points so far."""
+    """The number of points so far, and the budget that they may not outlast."""
 
     calls: int = 0
+    budget: ComputeBudget | None = None
 
 
 _ACTIVE: ContextVar[Tally | None] = ContextVar("density_calls", default=None)
 
 
 @contextmanager
-def counting() -> Iterator[Tally]:
-    """Count the density calls that this thread makes inside the block. An enclosing block counts them too."""
-    token = _ACTIVE.set(tally := Tally())
+def counting(budget: ComputeBudget | None = None) -> Iterator[Tally]:
+    """Count the density calls that this thread makes inside the block. An enclosing block counts them too.
+
+    Once ``budget`` is spent, the next call raises ``OutOfTime``.
+    """
+    outer = _ACTIVE.get()
+    token = _ACTIVE.set(tally := Tally(budget=budget or (outer.budget if outer else None)))
     try:
         yield tally
     finally:
@@ -51,6 +57,8 @@ def _reporting(method: Callable[..., Any]) -> Callable[..., Any]:
     def counted(model: Any, z: Array, *rest: Any) -> Any:
         if (tally := _ACTIVE.get()) is None:
             return method(model, z, *rest)
+        if tally.budget is not None:
+            tally.budget.check()
         before = tally.calls
         result = method(model, z, *rest)
         # A method that only hands its rows on, whole or in chunks, has had them counted already.

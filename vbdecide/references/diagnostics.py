@@ -102,7 +102,7 @@ def diagnose(
     if draws.source.diverging is not None:
         result = _with_divergences(result, int(np.sum(draws.source.diverging)), draws.n_draws)
     if draws.log_weights is not None:
-        result = _with_khat(result, smooth_log_weights(draws.log_weights)[1] if khat is None else khat)
+        result = _with_khat(result, smooth_log_weights(draws.log_weights)[1] if khat is None else khat, draws.n_draws)
     return result.failing(ApproximateDraws(draws.source.method)) if draws.source.approximate else result
 
 
@@ -115,11 +115,11 @@ def heavy_for_loss(draws: Draws, gains: Array) -> Failure | None:
     terms = weights * np.sqrt(gains**2 + weights @ gains**2)
     if terms.max() <= 0.03 * terms.sum() or (khat := tail_shape(terms)) <= KHAT_LIMIT:
         return None
-    return HeavyWeights(khat, with_loss=True)
+    return HeavyWeights(khat, draws.n_draws, with_loss=True)
 
 
-def _with_khat(result: Diagnostics, khat: float) -> Diagnostics:
-    return (result.failing(HeavyWeights(khat)) if khat > KHAT_LIMIT else result).noting(khat=khat)
+def _with_khat(result: Diagnostics, khat: float, n: int) -> Diagnostics:
+    return (result.failing(HeavyWeights(khat, n)) if khat > KHAT_LIMIT else result).noting(khat=khat)
 
 
 def _with_divergences(result: Diagnostics, count: int, n: int) -> Diagnostics:
@@ -131,7 +131,9 @@ def _with_rhat(result: Diagnostics, columns: list[Mixing], draws: Draws, limits:
         return result
     if failed := [column for column in columns if column.rhat > column.rhat_limit]:
         worst = max(failed, key=lambda column: column.rhat)
-        apart = limits.can_be_apart and worst.rhat >= _HOPELESS_RHAT and worst.size >= LEAST_SIZE / 4
+        apart = limits.can_be_apart and worst.rhat >= _HOPELESS_RHAT and worst.size >= limits.size / 4
+        # Chains in different places are not helped by the further draws that a shortage would ask for.
+        result = replace(result, faults=()) if apart else result
         element = draws.element_names()[worst.column]
         result = result.failing(ChainsDisagree(element, worst.rhat, worst.rhat_limit, draws.chains, apart))
     return result.noting(rhat=max(column.rhat for column in columns))

@@ -1,6 +1,5 @@
 """Why a reference cannot be trusted, or a method gave none. Each failure is a value; ``str`` words it."""
 
-import math
 from dataclasses import dataclass
 
 from vbdecide.core.pareto import KHAT_LIMIT
@@ -66,10 +65,10 @@ class FewDraws(Failure):
         return True
 
     def __str__(self) -> str:
-        needed = math.ceil(1.25 * self.draws * self.least / self.effective_size)
+        needed = float(f"{1.25 * self.draws * self.least / self.effective_size:.2g}")
         return (
             f"The reference's {self.draws:,} draws are worth only {self.effective_size:,.0f} independent ones, "
-            f"under the {self.least:.0f} needed; about {needed:,} draws would do."
+            f"under the {self.least:.0f} needed; about {needed:,.0f} draws would do."
         )
 
 
@@ -141,11 +140,13 @@ class HeavyWeights(Failure):
     """The importance weights, alone or times the loss, have too heavy a tail."""
 
     khat: float
+    draws: int
     with_loss: bool = False
 
     def __str__(self) -> str:
         what = "decide this loss" if self.with_loss else "hold most of the reference's weight"
-        return f"A few importance draws {what} (k-hat {self.khat:.2f}, above {KHAT_LIMIT}); MCMC would settle it."
+        khat = f"k-hat {self.khat:.2f} from {self.draws:,} draws, above {KHAT_LIMIT}"
+        return f"A few importance draws {what} ({khat}); MCMC would settle it."
 
 
 @dataclass(frozen=True)
@@ -200,10 +201,20 @@ class NoExactPosterior(Failure):
 
 @dataclass(frozen=True)
 class NotGaussian(Failure):
-    """Importance ratios under a Gaussian vary too much, or the model is too large for a dense one."""
+    """Importance ratios under the best Gaussian vary too much."""
 
     def __str__(self) -> str:
-        return "No importance sampling: the posterior has too many parameters, or is too far from a Gaussian."
+        return "No importance sampling: a first few weights show that the posterior is not close enough to a Gaussian."
+
+
+@dataclass(frozen=True)
+class TooManyParameters(Failure):
+    """A dense proposal would cost more than MCMC."""
+
+    dim: int
+
+    def __str__(self) -> str:
+        return f"No importance sampling: {self.dim:,} parameters are too many."
 
 
 @dataclass(frozen=True)
@@ -232,10 +243,12 @@ class UnevenOwnWeights(Failure):
     """There is no reference, and the fit's own draws cannot be reweighted into one."""
 
     khat: float
+    draws: int
     effective_size: float
 
     def __str__(self) -> str:
         return (
             "There is no reference, and the fit's own log densities are too uneven to stand in for one "
-            f"(k-hat {self.khat:.2f}, worth {self.effective_size:.0f} draws), which hints at a poor fit. {NEXT_STEP}"
+            f"(k-hat {self.khat:.2f} from {self.draws:,} draws, worth {self.effective_size:.0f}), which hints at a "
+            f"poor fit. {NEXT_STEP}"
         )

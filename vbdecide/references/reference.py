@@ -94,7 +94,7 @@ class Reference(Run):
         weighted = draws.replace(log_weights=log_weights, source=replace(draws.source, set_aside=()))
         size = kish_size(weighted.weights)
         if khat > KHAT_LIMIT or size < _FEWEST_REWEIGHTED:
-            raise Declined(UnevenOwnWeights(khat, size))
+            raise Declined(UnevenOwnWeights(khat, draws.n_draws, size))
         diagnostics = Diagnostics(effective_size=size).noting(khat=khat)
         return cls(draws=weighted, method="importance", diagnostics=diagnostics, harm_only=True)
 

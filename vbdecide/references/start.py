@@ -14,17 +14,21 @@ from vbdecide.core.errors import InputError
 from vbdecide.core.types import Array
 from vbdecide.core.weighted import representative_rows
 from vbdecide.models.base import BaseModel
+from vbdecide.models.counting import counting
 from vbdecide.numerics.guarded import GuardedDensity
 from vbdecide.numerics.modes.peaks import Modes
 from vbdecide.numerics.modes.search import find_modes
 from vbdecide.numerics.optimiser import ascend
-from vbdecide.references.curvature import Curvature
+from vbdecide.references.hessian import Curvature
 from vbdecide.references.mcmc.transport import Affine
 
 _DRAWS = 64
 _NEWTON_STEPS = 25
 _TRIAL_DRAWS = 12
 _MOST_VARIANTS = 4
+# Up to here a search for modes with dense curvature is cheap.
+_FEW_DIMENSIONS = 12
+_ROUGHLY_GAUSSIAN = 2.0
 
 
 class Geometry(NamedTuple):
@@ -78,6 +82,20 @@ class Start:
         self.modes = self.modes or find_modes(self.model, self.hint, rng, budget, self.images)
         return self.modes
 
+    def regular_modes(self, budget: ComputeBudget, rng: np.random.Generator) -> Modes | None:
+        """The modes, if they are known or cheap to find, and each is roughly Gaussian. In a hierarchy they are not."""
+        self.geometry(budget, rng)
+        modes = self.found_modes(budget, rng) if self.model.dim <= _FEW_DIMENSIONS else self.modes
+        if modes is None or not modes.complete:
+            return None
+        target, noise = (
+            GuardedDensity(self.model, budget, far=True),
+            rng.standard_normal((_TRIAL_DRAWS, self.model.dim)),
+        )
+        peaks = modes.notable().peaks
+        regular = all(p.settled and _misfit(target, p.gaussian.push(noise), noise) < _ROUGHLY_GAUSSIAN for p in peaks)
+        return modes if regular else None
+
     @np.errstate(all="ignore")
     def images(self, point: Array) -> Array:
         """Where the usual near symmetries would put a twin of a mode at ``point``: labels reversed, or signs changed.
@@ -114,7 +132,9 @@ class Start:
                 guesses.append(Affine(mode[0], guesses[0].basis if same else curvature.basis(curvature.at(mode))))
             noise = rng.standard_normal((_TRIAL_DRAWS, self.model.dim))
             far = GuardedDensity(self.model, budget, far=True)
-            options = [Geometry(curvature, guess, _misfit(far, guess, noise)) for guess in reversed(guesses)]
+            options = [
+                Geometry(curvature, guess, _misfit(far, guess.forward(noise), noise)) for guess in reversed(guesses)
+            ]
             self._geometry = min(options, key=lambda option: option.misfit)
         return self._geometry
 
@@ -124,8 +144,8 @@ class Start:
             low, centre, high = np.quantile(self.hint, [0.16, 0.5, 0.84], axis=0)
             if (high > low).all() and np.isfinite(target.logp_and_grad(centre[None])[0][0]):
                 return centre, (high - low) / 2
-        target.budget.check()
-        density = Variational(tolerance=0.1).run(self.model, rng).density
+        with counting(target.budget):
+            density = Variational(tolerance=0.1).run(self.model, rng).density
         self.hint = density.sample(_DRAWS, rng)
         return density.centre_and_width()
 
@@ -151,7 +171,8 @@ def _step_to_mode(target: GuardedDensity, guess: Affine) -> Array | None:
     return ascent.x if np.isfinite(ascent.value) and ascent.slope < 0.1 else None
 
 
-def _misfit(target: GuardedDensity, guess: Affine, noise: Array) -> float:
-    ratios = target.logp(guess.forward(noise)) + 0.5 * np.vecdot(noise, noise)
+def _misfit(target: GuardedDensity, z: Array, noise: Array) -> float:
+    """The sd of the log importance ratios of a Gaussian's draws ``z``, which it made from ``noise``."""
+    ratios = target.logp(z) + 0.5 * np.vecdot(noise, noise)
     inside = np.isfinite(ratios)
     return float(ratios[inside].std()) if inside.mean() > 0.5 else np.inf

@@ -22,7 +22,9 @@ class Peak:
     """Where a climb ended, as a Gaussian of the width there, and the log density at its centre.
 
     A peak is not ``settled`` if the density was still rising, as it does without end in a funnel's neck. One that
-    ``is_bulk`` stands for the region that Markov chains have explored, and its centre need not be a mode.
+    ``is_bulk`` stands for the region that Markov chains have explored, and its centre need not be a mode. One that
+    ``is_weighed`` has had its mass checked on shells around it, which gave its ``mass_correction``. The rows of
+    ``axes`` are the model's own axes as unit vectors, where the coordinates mix them.
     """
 
     gaussian: Gaussian
@@ -30,6 +32,8 @@ class Peak:
     settled: bool = True
     is_bulk: bool = False
     mass_correction: float = 0.0
+    is_weighed: bool = False
+    axes: Array | None = None
 
     @property
     def log_mass(self) -> float:
@@ -40,7 +44,7 @@ class Peak:
 
     def may_rival(self, heaviest: "Peak", nats: float) -> bool:
         """Whether its mass may be within ``nats`` of the heaviest's. Laplace's error grows with the dimension."""
-        return self.log_mass > heaviest.log_mass - nats - min(self.gaussian.dim / 4, 100)
+        return self.log_mass >= heaviest.log_mass - nats - min(self.gaussian.dim / 4, 100)
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,6 +76,11 @@ class Modes:
     def notable(self) -> "Modes":
         """The same without the modes that are too light to matter to any verdict."""
         return replace(self, peaks=tuple(peak for peak in self.peaks if peak.may_rival(self.peaks[0], _NOTABLE_NATS)))
+
+    @property
+    def is_only_bulk(self) -> bool:
+        """Whether the region that chains have explored is the one notable mode."""
+        return all(peak.is_bulk for peak in self.notable().peaks)
 
     def nearest(self, z: Array) -> Array:
         """For each row, the index of the peak that accounts for it best."""

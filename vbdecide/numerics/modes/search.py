@@ -1,6 +1,8 @@
 """Search a density for its modes. No diagnostic of draws can see a mode that they never visit."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,12 +10,13 @@ import numpy as np
 from vbdecide.core.compute_budget import ComputeBudget
 from vbdecide.core.types import Array
 from vbdecide.distributions.densities import Gaussian
+from vbdecide.distributions.scale_matrix import pulled_back
 from vbdecide.numerics.guarded import GuardedDensity
 from vbdecide.numerics.modes.climbing import captured, climb
 from vbdecide.numerics.modes.local import finite_start
 from vbdecide.numerics.modes.peaks import CROSSABLE_NATS, MASSLESS_NATS, Modes, Peak
-from vbdecide.numerics.modes.shapes import by_shells, peak_above, peak_beside
-from vbdecide.numerics.modes.starts import MANY_ROWS, Map, dispersed_starts, starts_around
+from vbdecide.numerics.modes.shapes import peak_above, peak_beside, weighed
+from vbdecide.numerics.modes.starts import MANY_ROWS, Frame, Map, on_rays, scattered, starts_around
 from vbdecide.numerics.target import Target
 
 MOST_MODES = 32
@@ -38,16 +41,17 @@ def find_modes(
     vague = Gaussian(start, np.ones(model.dim) if hint is None else np.maximum(hint.std(axis=0), 1e-12))
     guide = first.gaussian if _describes_bulk(first, GuardedDensity(model, budget), rng) else vague
 
-    starts = dispersed_starts(search.probe, guide.mean, guide.push, guide.whiten, rng)
+    frame = Frame(guide.mean, guide.push, guide.whiten, partial(pulled_back, guide.scale))
+    starts = np.vstack([scattered(search.probe, frame, rng), on_rays(search.probe, frame)])
     extra = [*([] if hint is None else [hint[:4]]), *([images(guide.mean)] if images else [])]
     return search.completed(first, guide, np.vstack([starts, *extra]), rng)
 
 
 def find_other_modes(
-    model: Target, bulk: Peak, starts: Array, rng: np.random.Generator, budget: ComputeBudget
+    model: Target, bulk: Peak, known: Sequence[Peak], starts: Array, rng: np.random.Generator, budget: ComputeBudget
 ) -> Modes:
-    """:func:`find_modes` from the given ``starts``, outside a ``bulk`` that chains have explored."""
-    search = _Search(GuardedDensity(model, budget, far=True), [bulk], bulk.logp, bulk)
+    """:func:`find_modes` from the given ``starts``, beside ``known`` peaks and a ``bulk`` that chains have explored."""
+    search = _Search(GuardedDensity(model, budget, far=True), list(known), bulk.logp, bulk)
     return search.completed(bulk, bulk.gaussian, starts[np.isfinite(starts).all(axis=1)], rng)
 
 
@@ -73,9 +77,9 @@ class _Search:
                 break
             starts = starts_around(fresh, self.weighty(), rng)
         ranked = sorted(self.peaks, key=lambda peak: -peak.log_mass)[:MOST_MODES] or [first]
-        self.peaks = [shell for peak in ranked for shell in by_shells(peak, self.probe, rng)]
+        self.peaks = [found for peak in ranked for found in weighed(peak, self.probe, rng)]
         peaks = self.weighty()[:MOST_MODES]
-        if peaks[0] is not first and _describes_bulk(peaks[0], self.probe, rng):
+        if self.bulk is None and peaks[0].gaussian is not first.gaussian and _describes_bulk(peaks[0], self.probe, rng):
             guide = peaks[0].gaussian
         return Modes(tuple(peaks), self.summit, guide, complete)
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from vbdecide.core.types import Array
 from vbdecide.distributions.densities import Gaussian
-from vbdecide.distributions.scale_matrix import cholesky_of
+from vbdecide.distributions.scale_matrix import cholesky_of, dense
 from vbdecide.numerics import curvature as geometry
 from vbdecide.numerics.guarded import GuardedDensity
 from vbdecide.numerics.modes.local import find_mode
@@ -14,6 +14,9 @@ from vbdecide.numerics.modes.peaks import CROSSABLE_NATS, MASSLESS_NATS, Peak
 
 _MOST_DENSE = 400
 _WIDTHS = np.geomspace(1.5, 1000, 24)
+# A slab along one axis is looked for this far out, in models this small, and counts from this share of the mass.
+_SLAB_SDS, MOST_SLAB_AXES, _SLAB_SHARE = 20.0, 50, 0.04
+_MOST_SLABS = 3
 
 
 @np.errstate(all="ignore")
@@ -65,28 +68,56 @@ def _fall_widths(probe: GuardedDensity, point: Array) -> Array:
     return np.exp((low + high) / 2)
 
 
-def by_shells(peak: Peak, probe: GuardedDensity, rng: np.random.Generator) -> list[Peak]:
-    """The peak at the width where its mass lies, and any far shell of mass around it.
+def weighed(peak: Peak, probe: GuardedDensity, rng: np.random.Generator) -> list[Peak]:
+    """The peak at the width where its mass lies, and any slab around it, as a wide peak with the same centre.
 
     The curvature at a kink says nothing of the width, and a slab around a spike has no mode for a climb to find.
     """
-    gaussian, dim = peak.gaussian, probe.dim
-    if dim <= 2 or not peak.settled:
+    if probe.dim <= 2 or not peak.settled or peak.is_weighed:
         return [peak]
-    directions = rng.standard_normal(dim) * np.array([1, -1])[:, None, None]
-    directions *= np.sqrt(dim) / np.linalg.norm(directions, axis=2, keepdims=True)
-    logp = probe.logp(gaussian.push((directions * _WIDTHS[:, None]).reshape(-1, dim))).reshape(2, -1).mean(axis=0)
-    # The log mass, beside the peak's, of a Gaussian of each width that has this density on its typical shell.
-    masses = logp + dim * (0.5 + np.log(_WIDTHS)) - peak.logp
-    shells = [
-        Peak(gaussian.stretched(width), peak.logp, mass_correction=mass - dim * np.log(width))
-        for width, mass in zip(_WIDTHS, masses, strict=True)
-    ]
-    in_a_gap = masses < np.maximum.accumulate(np.append(0, masses))[1:] - CROSSABLE_NATS
+    first, *slabs = _by_shells(peak, probe, rng)
+    return [replace(found, is_weighed=True) for found in [first, *(slabs or _slabs_along_axes(first, probe))]]
+
+
+def _by_shells(peak: Peak, probe: GuardedDensity, rng: np.random.Generator) -> list[Peak]:
+    """Compare Gaussians of growing width, each by the density on its typical shell."""
+    dim = probe.dim
+    direction = rng.standard_normal(dim)
+    radii = np.sqrt(dim) * np.concatenate([_WIDTHS, -_WIDTHS])
+    logp = probe.logp(peak.gaussian.push(np.outer(radii, direction / np.linalg.norm(direction))))
+    # Far out, cancellation in a density can give absurd heights. A true shell lies below its peak.
+    logp = np.where(logp > peak.logp + MASSLESS_NATS, -np.inf, logp)
+    corrections = logp.reshape(2, -1).mean(axis=0) + dim / 2 - peak.logp
+    masses = corrections + dim * np.log(_WIDTHS)
+
+    def shell(at: int) -> Peak:
+        return Peak(peak.gaussian.stretched(_WIDTHS[at]), peak.logp, mass_correction=corrections[at])
+
+    # Log masses are beside the peak's own. They fall into a gap, and a slab is where they rise again.
+    in_a_gap = masses < np.maximum(np.maximum.accumulate(masses), 0) - CROSSABLE_NATS
     gap = int(np.argmax(in_a_gap)) if in_a_gap.any() else len(masses)
-    near, far = (
-        int(np.argmax(masses[: max(gap, 1)])),
-        np.minimum.accumulate(masses[gap:]) + CROSSABLE_NATS < masses[gap:],
-    )
-    found = [shells[near] if masses[near] > 1 and not peak.is_bulk else peak]
-    return [*found, shells[gap + int(np.argmax(np.where(far, masses[gap:], -np.inf)))]] if far.any() else found
+    near = int(np.argmax(masses[: max(gap, 1)]))
+    found = [shell(near) if masses[near] > 1 and not peak.is_bulk else peak]
+    beyond = masses[gap:]
+    if (risen := beyond > np.minimum.accumulate(beyond) + CROSSABLE_NATS).any():
+        found.append(shell(gap + int(np.argmax(np.where(risen, beyond, -np.inf)))))
+    return found
+
+
+def _slabs_along_axes(peak: Peak, probe: GuardedDensity) -> list[Peak]:
+    """Wide peaks for the axes that have notable mass far out on both sides."""
+    if (dim := probe.dim) > MOST_SLAB_AXES:
+        return []
+    axes = np.eye(dim) if peak.axes is None else peak.axes
+    steps = _SLAB_SDS * axes
+    logp = probe.logp(peak.gaussian.push(np.vstack([steps, -steps]))).reshape(2, dim).min(axis=0)
+    logp = np.where(logp > peak.logp, -np.inf, logp)
+    # One sd of the slab out, its density has fallen by a half.
+    corrections = logp + 0.5 - peak.logp
+    heaviest = [at for at in np.argsort(-logp)[:_MOST_SLABS] if np.exp(corrections[at]) * _SLAB_SDS > _SLAB_SHARE]
+    stretches = (np.eye(dim) + (_SLAB_SDS - 1) * np.outer(axes[at], axes[at]) for at in heaviest)
+    scales = (cholesky_of(dense(peak.gaussian.scale) @ stretch) for stretch in stretches)
+    return [
+        Peak(Gaussian(peak.gaussian.mean, scale), peak.logp, mass_correction=corrections[at])
+        for at, scale in zip(heaviest, scales, strict=True)
+    ]

@@ -1,6 +1,7 @@
 """Where the climbs of a search for modes begin."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,6 +17,7 @@ _SCATTER_UNITS = (1.0, 4.0, 20.0, 100.0, 1000.0)
 _SCATTER_SDS = (3.0, 10.0, 40.0, 300.0)
 _RAY_SDS = np.geomspace(2.5, 250, 24)
 _MOST_AXES, _MOST_BUMPS = 10, 64
+_AXIS_GROUPS, _GROUP_DISTANCES = 3, 18
 
 
 def _pairs(count: int, dim: int, rng: np.random.Generator) -> Array:
@@ -24,27 +26,54 @@ def _pairs(count: int, dim: int, rng: np.random.Generator) -> Array:
     return np.vstack([noise, -noise])
 
 
-def dispersed_starts(probe: GuardedDensity, centre: Array, push: Map, whiten: Map, rng: np.random.Generator) -> Array:
-    """Starts at many scales, in the model's units around its own start and in sds around ``centre``, and on rays.
+class Frame(NamedTuple):
+    """Standardised coordinates around ``centre``: the maps from them and to them, and that of gradients to them."""
 
-    ``push`` and ``whiten`` map from and to standardised coordinates around ``centre``.
-    """
+    centre: Array
+    push: Map
+    whiten: Map
+    pull_back: Map
+
+
+def scattered(probe: GuardedDensity, frame: Frame, rng: np.random.Generator) -> Array:
+    """Starts at many scales, in the model's units around its own start and in sds around the centre."""
     dim, origin = probe.dim, probe.initial_point()
     # In many dimensions one random direction is much like another, and each climb is dearer.
     pairs = 3 if dim <= 12 else 1
-    costly = (getattr(probe.model, "n_rows", 0) or 0) > MANY_ROWS or dim > 3 * _MOST_AXES
-    axes = np.eye(min(dim, 1 if costly else _MOST_AXES), dim)
-    rays = np.vstack([axes, np.ones(dim), centre] if dim > 1 else [axes])
-    lengths = np.linalg.norm(whiten(centre + rays), axis=1)
     return np.vstack(
         [
             origin,
-            -centre,
+            -frame.centre,
             *(origin + units * _pairs(pairs, dim, rng) for units in _SCATTER_UNITS),
-            *(push(sds * _pairs(pairs, dim, rng)) for sds in _SCATTER_SDS),
-            bumps(probe, centre, rays[lengths > 0] / lengths[lengths > 0, None]),
+            *(frame.push(sds * _pairs(pairs, dim, rng)) for sds in _SCATTER_SDS),
         ]
     )
+
+
+def on_rays(probe: GuardedDensity, frame: Frame) -> Array:
+    """Signs of another mode along the axes, the diagonal and the line from the origin. Usually there are none."""
+    dim, centre = probe.dim, frame.centre
+    costly = (getattr(probe.model, "n_rows", 0) or 0) > MANY_ROWS or dim > 3 * _MOST_AXES
+    axes = np.eye(min(dim, 1 if costly else _MOST_AXES), dim)
+    rays = np.vstack([axes, np.ones(dim), centre] if dim > 1 else [axes])
+    lengths = np.linalg.norm(frame.whiten(centre + rays), axis=1)
+    found = bumps(probe, centre, rays[lengths > 0] / lengths[lengths > 0, None])
+    return np.vstack([found, _pushed_outwards(probe, frame)]) if dim > len(axes) else found
+
+
+def _pushed_outwards(probe: GuardedDensity, frame: Frame) -> Array:
+    """Points on single axes where the gradient leads away from the centre, found for many axes at once.
+
+    Standardised coordinates are nearly independent, so one ray along several of them shows each one's own slope.
+    """
+    groups = np.arange(probe.dim) % _AXIS_GROUPS == np.arange(_AXIS_GROUPS)[:, None]
+    u = (np.vstack([groups, -1.0 * groups])[:, None] * _RAY_SDS[:_GROUP_DISTANCES, None]).reshape(-1, probe.dim)
+    logp, gradient = probe.logp_and_grad(frame.push(u))
+    rows, axes = np.nonzero(frame.pull_back(gradient) * u > 0)
+    # Each axis is tried once, at its highest such point.
+    order = np.argsort(-logp[rows])
+    first = order[np.sort(np.unique(axes[order], return_index=True)[1])][:_MOST_AXES]
+    return frame.push(u[rows[first]] * (np.arange(probe.dim) == axes[first, None]))
 
 
 def bumps(probe: GuardedDensity, centre: Array, directions: Array) -> Array:

@@ -24,7 +24,7 @@ from vbdecide.numerics.guarded import GuardedDensity
 from vbdecide.numerics.modes.peaks import Modes
 from vbdecide.references.convergence import LEAST_SIZE
 from vbdecide.references.diagnostics import diagnose
-from vbdecide.references.failures import Declined, NotGaussian, UnevenWeights
+from vbdecide.references.failures import Declined, NotGaussian, TooManyParameters, UnevenWeights
 from vbdecide.references.importance.proposal import Proposal, efficiency
 from vbdecide.references.sampling import Closeness, Focus, Goal, Run
 from vbdecide.references.start import Start
@@ -43,7 +43,9 @@ _WEIGHTLESS = 30.0
 def try_first(start: Start, goal: Goal, budget: ComputeBudget, rng: np.random.Generator) -> Run:
     """:func:`begin`, but declined as soon as a dozen draws, or then a trial, show that it would fail."""
     geometry = start.geometry(budget, rng)
-    if geometry.misfit > _LARGEST_MISFIT or not geometry.curvature.is_dense:
+    if not geometry.curvature.is_dense:
+        raise Declined(TooManyParameters(start.model.dim))
+    if geometry.misfit > _LARGEST_MISFIT:
         raise Declined(NotGaussian())
     if not (sampler := _after_trial(start, budget, rng)).is_even:
         raise Declined(UnevenWeights(sampler.batches[0].efficiency))

@@ -14,17 +14,20 @@ from scipy.sparse.linalg import LinearOperator, aslinearoperator
 
 from vbdecide.core.types import Array
 from vbdecide.numerics.sparse_hessian import Basis
-from vbdecide.references.curvature import Curvature, inverse_root
-from vbdecide.references.mcmc.transport import Affine, Rescaling, ScaleTerms, Transported
+from vbdecide.references.hessian import Curvature, inverse_root
+from vbdecide.references.mcmc.transport import Affine, Rescaling, ScaleTerms, TailStretch, Transported
 
 # A precision is a power of an sd, a variance or their inverses.
 _POWERS = (-2.0, 2.0, -1.0, 1.0)
+_BENDS = (0.0, 0.1, -0.1, 0.2, -0.2, 0.4, -0.4, 0.8, -0.8)
 _MOST_RESCALINGS = 5
+_LEAST_SHARES = 1.0
 # A scale is tried if its coupling is this large, and kept if at most this share of it is left.
-_NOTABLE_COUPLING, _WORTHWHILE_REST = 0.3, 0.8
-# A rescaling follows its scale this many sds out, and to this log ratio of precisions at most.
-_REACH_SDS, _LONGEST_REACH = 8.0, 20.0
+_NOTABLE_COUPLING, _WORTHWHILE_REST = 0.15, 0.8
+# A rescaling follows its scale up to this log ratio of precisions.
+_REACH = 20.0
 _MOST_RANK = 24
+_TERM_VARIANCE = 1.0
 
 
 class Scores(NamedTuple):
@@ -59,21 +62,26 @@ def refitted(
         # Few points say little about many dimensions, but a sparse Hessian is cheap to take again.
         base = Affine(base.shift, curvature.basis(curvature.at(own_points[-2:])))
     for old in transport.rescalings:
-        powers = [power for power in _POWERS if power * old.power > 0]
-        best = _best_rescaling(old.scale, powers, old.axes, base, scores, draws)
-        if _WORTHWHILE_REST * best.coupling < _couplings(base, scores)[old.scale]:
+        best = _best_rescaling(
+            old.scale, [power for power in _POWERS if power * old.power > 0], old.axes, scores, draws
+        )
+        if _WORTHWHILE_REST * best.rest < 1:
             rescalings.append(best.rescaling)
             scores = best.scores
     affine = _refitted_affine(base, scores, draws)
+    # In many dimensions that map follows the few points so closely that it hides most of any coupling.
+    notable = _NOTABLE_COUPLING * min(1, draws / len(affine.shift)) if not curvature.is_dense else _NOTABLE_COUPLING
     missed: list[int] = []
     while seek_scales and len(rescalings) < _MOST_RESCALINGS and len(missed) < 2:
         coupling = _couplings(affine, scores)
+        if not curvature.is_dense and curvature.pattern is not None:
+            coupling *= curvature.pattern.dense
         coupling[[*missed, *(rescaling.scale for rescaling in rescalings)]] = 0
-        if not coupling[scale := int(np.argmax(coupling))] > _NOTABLE_COUPLING:
+        if not coupling[scale := int(np.argmax(coupling))] > notable:
             break
         axes = _rescaling_axes(curvature, scale, own_points)
-        found = axes and _best_rescaling(scale, _POWERS, axes, affine, scores, draws)
-        if found and found.coupling < _WORTHWHILE_REST * coupling[scale]:
+        found = axes and _best_rescaling(scale, _POWERS, axes, scores, draws)
+        if found and found.rest < _WORTHWHILE_REST:
             rescalings.append(found.rescaling)
             affine = _refitted_affine(base, scores := found.scores, draws)
         else:
@@ -82,22 +90,43 @@ def refitted(
 
 
 class _Candidate(NamedTuple):
-    """A rescaling, the scores before it, and the coupling that it leaves."""
+    """A rescaling, the scores before it, and the share of the scale's coupling that it leaves."""
 
     rescaling: Rescaling
     scores: Scores
-    coupling: float
+    rest: float
 
 
-def _best_rescaling(
-    scale: int, powers: Sequence[float], axes: Affine, affine: Affine, scores: Scores, draws: int
-) -> _Candidate:
-    def candidate(power: float) -> _Candidate:
-        rescaling = _fitted_rescaling(scale, power, axes, scores, draws)
-        inner = scores.before(rescaling)
-        return _Candidate(rescaling, inner, float(np.nan_to_num(_couplings(affine, inner)[scale], nan=np.inf)))
+def _best_rescaling(scale: int, powers: Sequence[float], axes: Affine, scores: Scores, draws: int) -> _Candidate:
+    options = [_fitted_rescaling(scale, power, axes, scores, draws) for power in powers]
+    along = [_along_scale(option, scores.before(option)) for option in options]
+    best = int(np.argmin([_unexplained(*pair) for pair in along]))
+    distance, slope = along[best]
 
-    return min(map(candidate, powers), key=lambda found: found.coupling)
+    def left_by(stretch: TailStretch) -> float:
+        _, first, second = stretch.at(w := stretch.inverse(distance))
+        return _unexplained(w, slope * first + second / first)
+
+    stretch = min((TailStretch(bend, float(distance.std())) for bend in _BENDS), key=left_by)
+    # While the coupling hides the scale's own shape, a stretch would only follow noise.
+    rescaling = replace(
+        options[best], stretch=stretch if left_by(stretch) < left_by(TailStretch()) / 2 else TailStretch()
+    )
+    rest = left_by(TailStretch()) / _unexplained(*_along_scale(rescaling, scores))
+    # A coordinate that sets next to none of the others' precision is no scale, and would only distort the true ones.
+    is_scale = np.isfinite(rest) and rescaling.share.sum() > _LEAST_SHARES
+    return _Candidate(rescaling, scores.before(rescaling), rest if is_scale else np.inf)
+
+
+def _along_scale(rescaling: Rescaling, scores: Scores) -> tuple[Array, Array]:
+    """The scale's distance from its centre, and the density's slope along its trend."""
+    y, grad = scores.standardised(rescaling.axes)
+    return y[:, rescaling.scale], grad[:, rescaling.scale] + grad @ rescaling.trend[1]
+
+
+def _unexplained(position: Array, slope: Array) -> float:
+    """The variance of the slope that is not linear in the position, in the position's sds; zero for a Gaussian."""
+    return float(np.nan_to_num(np.linalg.det(np.cov(position, slope)), nan=np.inf)) + 1e-12
 
 
 def _refitted_affine(affine: Affine, scores: Scores, draws: int) -> Affine:
@@ -183,12 +212,12 @@ def _fitted_rescaling(scale: int, power: float, axes: Affine, scores: Scores, dr
     """Regress each axis's gradient on its position and the scale, which gives its conditional precision and mean."""
     axes = replace(axes, shift=scores.x.mean(axis=0))
     y, grad = scores.standardised(axes)
-    reach = min(_REACH_SDS * float(y[:, scale].std()), _LONGEST_REACH / abs(power))
+    reach = _REACH / abs(power)
     terms = ScaleTerms.at(y[:, scale], power, reach)
     share, precision = _precision_shares(y, grad, terms, draws)
     share[scale] = 0
     relative = 1 + share * (terms.ratio - 1)
-    mean_terms = _mean_terms(y + grad / (precision * relative), relative, share, terms.features, draws)
+    mean_terms = _mean_terms(y + grad / (precision * relative), relative, share, terms.features, power, draws)
     trend = np.linalg.lstsq(terms.features[:, :2], terms.features @ mean_terms / relative)[0]
     mean_terms[:, scale] = trend[:, scale] = 0
     return Rescaling(scale, power, reach, axes, share, mean_terms, trend)
@@ -222,7 +251,7 @@ def _precision_shares(y: Array, grad: Array, terms: ScaleTerms, draws: int) -> t
     return np.where(sound, np.clip(share, 0, 1), 0), np.where(sound, precision, np.inf)
 
 
-def _mean_terms(means: Array, relative: Array, share: Array, features: Array, draws: int) -> Array:
+def _mean_terms(means: Array, relative: Array, share: Array, features: Array, power: float, draws: int) -> Array:
     """Weighted least squares of ``means`` on ``features / relative``, for every axis at once."""
     n, count = features.shape
     products = (features[:, :, None] * features[:, None, :]).reshape(n, -1)
@@ -230,7 +259,9 @@ def _mean_terms(means: Array, relative: Array, share: Array, features: Array, dr
     right = (means.T @ features / n)[:, :, None]
     rough = np.linalg.solve(gram + 1e-9 * gram * np.eye(count), right)[:, :, 0].T
     noise = np.mean(relative * (means - features @ rough / relative) ** 2, axis=0)
-    # The curved terms are shrunk, the last one most where the scale sets none of the precision, to extrapolate safely.
-    prior = np.column_stack([np.full((len(share), 2), np.inf), np.full(len(share), 4.0), 4 * share**2 + 1e-6])
-    ridge = noise[:, None] / draws / prior
-    return np.asarray(np.linalg.solve(gram + (ridge[:, :, None] + 1e-9 * gram) * np.eye(count), right)[:, :, 0].T)
+    # The prior is what extrapolates safely: a mean that follows the ratio's root and so levels off as the ratio
+    # vanishes, with no term in the ratio itself where the scale sets none of the precision.
+    unbounded, squared = np.array([0, -2 / power, 1, 0]), np.eye(count)[-1]
+    penalty = np.outer(unbounded, unbounded) + np.outer(squared, squared) / (share**2 + 1e-6)[:, None, None]
+    ridge = (noise / draws / _TERM_VARIANCE)[:, None, None] * penalty + 1e-9 * gram * np.eye(count)
+    return np.asarray(np.linalg.solve(gram + ridge, right)[:, :, 0].T)

@@ -8,20 +8,23 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from vbdecide.core.compute_budget import OutOfTime
 from vbdecide.core.types import Array
-from vbdecide.references.curvature import Curvature
+from vbdecide.references.hessian import Curvature
 from vbdecide.references.mcmc import hmc
 from vbdecide.references.mcmc.adaptation import Scores, refitted
 from vbdecide.references.mcmc.transport import Points, Transported
 
 CHAINS = 8
 MOST_STEPS = 64
+# If the time runs out, a window of at least this many iterations is kept.
+_FEWEST_KEPT = 16
 _ACCEPTANCE = 0.85
 # The slowest coordinate should keep half of its correlation over a trajectory; longer ones gain too little.
 _ANGLE = math.pi / 3
 # Trajectories are shortened until this share of them stays inside the support.
 _STAYING = 0.7
-_MOST_SCORES, _FEWEST_SCORES, _SCORE_NUMBERS = 1500, 128, 2**21
+_MOST_SCORES, _FEWEST_SCORES, _SCORE_NUMBERS = 1500, 160, 2**20
 
 
 class Window(NamedTuple):
@@ -54,14 +57,20 @@ class Ensemble:
         self, iterations: int, rng: np.random.Generator, on_step: Callable[[], object], *, tune: bool, most_steps: int
     ) -> tuple[Self, Window]:
         """Move every chain ``iterations`` times. With ``tune``, the step size follows the acceptance rate."""
-        ensemble, rows = self, []
+        ensemble = self
+        rows: list[tuple[Array, ...]] = []
         room = int(np.clip(_SCORE_NUMBERS // self.transport.dim, _FEWEST_SCORES, _MOST_SCORES))
         latest: deque[tuple[Array, Array, int]] = deque()
         for _ in range(iterations):
             # Jitter keeps a trajectory from resonating with the posterior.
             count = int(ensemble.duration * rng.uniform(0.7, 1.3) / ensemble.step + rng.random())
             steps = ensemble.step * rng.uniform(0.8, 1.2, CHAINS)
-            move = hmc.transition(self.transport, ensemble.points, steps, int(np.clip(count, 1, most_steps)), rng)
+            try:
+                move = hmc.transition(self.transport, ensemble.points, steps, int(np.clip(count, 1, most_steps)), rng)
+            except OutOfTime:
+                if tune or len(rows) < _FEWEST_KEPT:
+                    raise
+                break
             ensemble = replace(ensemble._tuned(move.first) if tune else ensemble, points=move.points)
             rows.append((move.points.x, move.points.own_logp, move.accepted, move.diverged, move.first.undefined))
             path = move.first.path[:: -math.ceil(len(move.first.path) / 3)]

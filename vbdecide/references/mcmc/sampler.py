@@ -9,30 +9,31 @@ import numpy as np
 from vbdecide.core.compute_budget import ComputeBudget, OutOfTime
 from vbdecide.core.runtime import progress
 from vbdecide.core.types import Array
-from vbdecide.distributions.densities import Gaussian
 from vbdecide.models.base import BaseModel
 from vbdecide.numerics.guarded import GuardedDensity
-from vbdecide.numerics.modes.peaks import Modes, Peak
-from vbdecide.numerics.modes.search import find_other_modes
-from vbdecide.numerics.modes.starts import bumps, dispersed_starts
+from vbdecide.numerics.modes.peaks import Modes
 from vbdecide.references.convergence import RHAT_LIMIT, Limits
-from vbdecide.references.curvature import Curvature
+from vbdecide.references.hessian import Curvature
 from vbdecide.references.mcmc.chains import Chain, checked_run, joined, too_many_divergences
 from vbdecide.references.mcmc.ensemble import CHAINS, MOST_STEPS, Ensemble, Window
+from vbdecide.references.mcmc.exploration import modes_beside
 from vbdecide.references.mcmc.transport import Affine, Transported
 from vbdecide.references.mcmc.warp import Warped
 from vbdecide.references.sampling import Closeness, Goal, Run
 from vbdecide.references.start import Start
 
-#: The worst parameter's effective size at which eight dispersed chains are first believed.
-LEAST_SIZE = 160
+# The worst parameter's effective size at which eight dispersed chains are first believed.
+FIRST_SIZE = 160
+# What a draw is worth: usually, in chains that should adapt again, and at the least by R-hat.
+_USUAL_WORTH, _SLOW_WORTH, _LEAST_WORTH = 1 / 3, 1 / 5, 1 / 12
+_MOST_FIRST_DRAWS = 2000
+_MARGIN = 0.15
+# In shorter chains a large R-hat may only mean slow mixing.
+_LONG_CHAIN = 200
 _WINDOWS = (6, 10, 16, 24, 36, 54, 80)
 _RETUNING = 5
 # Long trajectories seldom repay their cost, so they are allowed only once the chains have proved slow.
 _FIRST_DURATION, _LONGEST_DURATION = 2.5, 12.0
-# Up to here the modes are found before the chains start, since a search with dense curvature is cheap.
-_FEW_DIMENSIONS = 12
-# Half of the chains start at the fit, and half this many times wider than the curvature suggests.
 _WIDER = 1.3
 # A Fisher divergence under this leaves nothing worth learning.
 _GOOD_TRANSPORT = 1.5
@@ -44,27 +45,41 @@ _CLOSE_CALLS, _CLOSE_DRAWS = 12_000, 1400
 
 
 def begin(start: Start, goal: Goal, budget: ComputeBudget, rng: np.random.Generator) -> Run:
-    """Warm up, search for other modes from the coordinates that the chains have learned, and draw."""
-    model, warp = start.model, None
-    target, geometry = _guarded(model, budget), start.geometry(budget, rng)
-    modes = start.found_modes(budget, rng) if model.dim <= _FEW_DIMENSIONS else start.modes
+    """Warm up, search for other modes, lay any that there are over the first, and draw."""
+    model, target = start.model, _guarded(start.model, budget)
     with progress("MCMC", unit="iteration") as bar:
-        if modes is not None and modes.complete and len(modes.notable().peaks) > 1:
-            transport = Transported(target, Affine.identity(model.dim))
+        modes = start.regular_modes(budget, rng)
+        if modes is not None and len(modes.notable().peaks) > 1:
+            # Chains from a fit that spans the modes would learn one shape for them all.
+            ensemble, warp = _warped(Transported(target, Affine.identity(model.dim)), modes, rng, bar)
+            return HmcSampler(model, target, modes, ensemble, warp).extend(None, goal, budget, rng)
+        ensemble = _warmed_up(_from_the_fit(start, target, budget, rng), rng, bar)
+        if start.modes is None or start.modes.complete:
+            modes, transport = modes_beside(ensemble, start, modes, budget, rng)
         else:
-            transport, half = Transported(target, geometry.gaussian), CHAINS // 2
-            dispersed = np.vstack([transport.inverse(start.points[:half]), rng.normal(0, _WIDER, (half, model.dim))])
-            ensemble = _warmed_up(_ensemble(transport, dispersed, geometry.curvature), rng, bar)
-            transport = ensemble.transport
-            modes = _modes(ensemble, start, budget, rng) if modes is None or modes.complete else modes
+            modes = start.modes
         # After an unfinished search the run fails, whatever its modes weigh.
-        notable = modes.notable()
-        if modes.complete and not all(peak.is_bulk for peak in notable.peaks):
-            warp = Warped(transport, tuple(peak.gaussian for peak in notable.peaks), notable.shares)
-            curvature = Curvature(warp, np.ones(model.dim), None)
-            plain = Transported(warp, Affine(np.zeros(model.dim), curvature.basis(None)))
-            ensemble = _warmed_up(_ensemble(plain, rng.normal(0, _WIDER, (CHAINS, model.dim)), curvature), rng, bar)
-    return HmcSampler(model, target, modes, ensemble, warp).extend(None, goal, budget, rng)
+        if not modes.complete or modes.is_only_bulk:
+            return HmcSampler(model, target, modes, ensemble, None).extend(None, goal, budget, rng)
+        ensemble, warp = _warped(transport, modes, rng, bar)
+        return HmcSampler(model, target, modes, ensemble, warp).extend(None, goal, budget, rng)
+
+
+def _from_the_fit(start: Start, target: GuardedDensity, budget: ComputeBudget, rng: np.random.Generator) -> Ensemble:
+    """Half of the chains at the fit's draws, and half more dispersed than the curvature suggests."""
+    geometry, half = start.geometry(budget, rng), CHAINS // 2
+    transport = Transported(target, geometry.gaussian)
+    u = np.vstack([transport.inverse(start.points[:half]), rng.normal(0, _WIDER, (half, target.dim))])
+    return _ensemble(transport, u, geometry.curvature)
+
+
+def _warped(transport: Transported, modes: Modes, rng: np.random.Generator, bar: Any) -> tuple[Ensemble, Warped]:
+    """Chains that are warmed up on the modes laid over one another."""
+    notable, dim = modes.notable(), transport.dim
+    warp = Warped(transport, tuple(peak.gaussian for peak in notable.peaks), notable.shares)
+    curvature = Curvature(warp, np.ones(dim), None)
+    plain = Transported(warp, Affine(np.zeros(dim), curvature.basis(None)))
+    return _warmed_up(_ensemble(plain, rng.normal(0, _WIDER, (CHAINS, dim)), curvature), rng, bar), warp
 
 
 def _guarded(model: BaseModel, budget: ComputeBudget) -> GuardedDensity:
@@ -103,31 +118,12 @@ def _warmed_up(ensemble: Ensemble, rng: np.random.Generator, bar: Any) -> Ensemb
     return ensemble.run(_RETUNING, rng, bar.update, tune=True, most_steps=MOST_STEPS)[0]
 
 
-def _modes(ensemble: Ensemble, start: Start, budget: ComputeBudget, rng: np.random.Generator) -> Modes:
-    """The search runs in standardised coordinates, where a funnel has no neck and the chains' region is one peak."""
-    model, points = start.model, ensemble.points
-    far = replace(ensemble.transport, target=GuardedDensity(model, budget, far=True))
-    height = float(np.median(points.logp + 0.5 * np.vecdot(points.u, points.u)))
-    bulk = Peak(Gaussian(np.zeros(model.dim), np.ones(model.dim)), height, is_bulk=True)
-    affine = far.affine
-    if start.modes is not None:
-        starts = np.array([peak.gaussian.mean for peak in start.modes.peaks])
-    else:
-        dispersed = dispersed_starts(
-            GuardedDensity(model, budget, far=True), affine.shift, affine.forward, affine.inverse, rng
-        )
-        starts = np.vstack([dispersed, start.points[-2:], start.images(affine.shift)])
-    with np.errstate(all="ignore"):
-        # A scale's own marginal may have a second mode, which no ray in the model's coordinates follows.
-        scales = np.array([affine.basis.matrix.T @ (np.arange(model.dim) == r.scale) for r in far.rescalings])
-        scales = scales.reshape(-1, model.dim) / np.linalg.norm(scales, axis=-1, keepdims=True)
-        on_scales = bumps(GuardedDensity(far, budget), bulk.gaussian.mean, scales)
-        return find_other_modes(far, bulk, np.vstack([far.inverse(starts), on_scales]), rng, budget)
-
-
 @dataclass(frozen=True, eq=False)
 class HmcSampler:
-    """The ensemble and its draws so far, as blocks of iterations that each hold every chain."""
+    """The ensemble and its draws so far, as blocks of iterations that each hold every chain.
+
+    ``spent`` counts every draw made, also those dropped since, and ``undefined`` those that met a NaN.
+    """
 
     model: BaseModel
     target: GuardedDensity
@@ -137,11 +133,12 @@ class HmcSampler:
     blocks: tuple[list[Chain], ...] = ()
     undefined: int = 0
     latest: Window | None = None
+    spent: int = 0
 
     def patience(self, run: Run, goal: Goal) -> float:
         draws: float = _TAIL_DRAWS if goal.focus else _USUAL_DRAWS
         if run.diagnostics.faults:
-            draws = _FAILING_DRAWS
+            draws = _FAILING_DRAWS if self.spent < _FAILING_DRAWS else 0
         elif goal.closeness is Closeness.SURE:
             draws = 0
         elif goal.closeness is Closeness.LIKELY and not goal.focus:
@@ -150,26 +147,32 @@ class HmcSampler:
 
     def extend(self, run: Run | None, goal: Goal, budget: ComputeBudget, rng: np.random.Generator) -> Run:
         """Draw until the goal is reached and every check passes, or until more draws would not help."""
-        size, sampler = max(goal.effective_size, LEAST_SIZE), self._within(budget)
+        size, sampler = max(goal.effective_size, FIRST_SIZE), self._within(budget)
         with progress("MCMC", unit="iteration") as bar:
             if run is None:
-                run = (sampler := sampler._continued(min(2.5 * size, 2000), rng, bar))._run()
-            while run.diagnostics.curable:
-                found, n = run.diagnostics, run.draws.n_draws
-                room = budget.most_draws(self.model.dim, _FAILING_DRAWS if found.faults else math.inf) - n
-                if room <= 0 or (not found.faults and found.effective_size >= 0.85 * size):
-                    break
-                growth = np.clip(
-                    1.15 * size / found.effective_size - 1, 0.4 if found.faults else 0.1, 1 if found.faults else 4
-                )
+                run = (sampler := sampler._continued(min(size / _USUAL_WORTH, _MOST_FIRST_DRAWS), rng, bar))._run()
+            while run.diagnostics.curable and budget.left and (more := sampler._shortfall(run, size, budget)) > 0:
                 try:
-                    if found.effective_size < 0.2 * n:
-                        sampler = sampler._readapted(rng, bar, drop_oldest=bool(found.faults))
-                    sampler = sampler._continued(min(growth * n, room), rng, bar)
+                    if run.diagnostics.effective_size < _SLOW_WORTH * run.draws.n_draws:
+                        sampler = sampler._readapted(rng, bar, drop_oldest=bool(run.diagnostics.faults))
+                    sampler = sampler._continued(more, rng, bar)
                 except OutOfTime:
                     break
                 run = sampler._run()
         return run
+
+    def _diverges(self) -> bool:
+        return too_many_divergences(np.concatenate([chain.diverging for block in self.blocks for chain in block]))
+
+    def _shortfall(self, run: Run, size: float, budget: ComputeBudget) -> float:
+        """How many more draws to make next. Chains that fail a check grow cautiously, and not for ever."""
+        n, room = run.draws.n_draws, budget.most_draws(self.model.dim) - run.draws.n_draws
+        missing = size / run.diagnostics.effective_size - 1
+        if run.diagnostics.faults:
+            patience = math.inf if budget.is_timed else _FAILING_DRAWS + size / _SLOW_WORTH - self.spent
+            return min(n * np.clip(missing, 0.4, 1), room, patience)
+        # An effective size is only known to within about this margin.
+        return min(n * min(missing + _MARGIN, 4), room) if missing > _MARGIN else 0
 
     def _within(self, budget: ComputeBudget) -> Self:
         """The same sampler, with its density under the budget of the present call."""
@@ -188,7 +191,9 @@ class HmcSampler:
         assert self.latest is not None
         ensemble = self.ensemble.lengthened(self.latest, _LONGEST_DURATION).adapted(self.latest, seek_scales=True)
         ensemble = ensemble.run(2 * _RETUNING, rng, bar.update, tune=True, most_steps=MOST_STEPS)[0]
-        return replace(self, ensemble=ensemble, blocks=self.blocks[drop_oldest and len(self.blocks) > 2 :])
+        return replace(
+            self, ensemble=ensemble, blocks=self.blocks[1:] if drop_oldest and len(self.blocks) > 2 else self.blocks
+        )
 
     def _continued(self, draws: float, rng: np.random.Generator, bar: Any) -> Self:
         iterations = max(math.ceil(draws / CHAINS), _FEWEST_ITERATIONS)
@@ -198,21 +203,29 @@ class HmcSampler:
             raise self.target.far_error
         block = []
         for at in range(CHAINS):
-            z, logp, mode = window.x[:, at], window.logp[:, at], np.zeros(iterations, dtype=int)
+            z, logp, mode = window.x[:, at], window.logp[:, at], np.zeros(len(window.x), dtype=int)
             if self.warp is not None:
                 z, logp, mode = self.warp.unwarped(z, rng)
             block.append(Chain(z, logp, window.diverged[:, at], mode))
         undefined = self.undefined + int(window.undefined.sum())
-        return replace(self, ensemble=ensemble, blocks=(*self.blocks, block), undefined=undefined, latest=window)
+        return replace(
+            self,
+            ensemble=ensemble,
+            blocks=(*self.blocks, block),
+            undefined=undefined,
+            latest=window,
+            spent=self.spent + window.logp.size,
+        )
 
     def _run(self) -> Run:
         chains = [joined(parts) for parts in zip(*self.blocks, strict=True)]
-        diverges = too_many_divergences(np.concatenate([chain.diverging for chain in chains]))
         # R-hat squared is about 1 + split chains / effective size (Vats and Knudson 2021), which gives the usual 1.01
-        # for 4 chains worth 400 draws. Here the differences between chains must show a draw to be worth a twelfth.
-        implied = max(LEAST_SIZE, CHAINS * len(chains[0].z) / 12)
+        # for 4 chains worth 400 draws.
+        implied = max(FIRST_SIZE, CHAINS * len(chains[0].z) * _LEAST_WORTH)
         limits = Limits(
-            LEAST_SIZE, max(RHAT_LIMIT, math.sqrt(1 + 2 * CHAINS / implied)), can_be_apart=len(chains[0].z) > 200
+            FIRST_SIZE,
+            max(RHAT_LIMIT, math.sqrt(1 + 2 * CHAINS / implied)),
+            can_be_apart=len(chains[0].z) > _LONG_CHAIN,
         )
-        run = checked_run(self.model, chains, "mcmc", self.modes, diverges=diverges, limits=limits)
-        return replace(run, diagnostics=run.diagnostics.with_undefined(self.undefined, run.draws.n_draws), sampler=self)
+        run = checked_run(self.model, chains, "mcmc", self.modes, diverges=self._diverges(), limits=limits)
+        return replace(run, diagnostics=run.diagnostics.with_undefined(self.undefined, self.spent), sampler=self)

@@ -62,6 +62,35 @@ class ScaleTerms(NamedTuple):
         return cls(ratio[:, None], (power * moving * ratio)[:, None], features.T, (slopes * moving).T)
 
 
+@dataclass(frozen=True)
+class TailStretch:
+    """An increasing map that is linear on one side and quadratic on the other, the lower if ``bend`` is positive.
+
+    A log scale's lower tail is exponential, and chains cross it slowly. This gives it a normal tail.
+    """
+
+    bend: float = 0.0
+    width: float = 1.0
+
+    def at(self, w: Array) -> tuple[Array, Array, Array]:
+        """The map's value and its first two derivatives."""
+        depth = -np.sign(self.bend) * w / self.width
+        root = np.sqrt(depth**2 + 1)
+        square = (depth + root) ** 2 / 4
+        second = -2 * self.bend / self.width * square * (2 - depth / root) / root**2
+        return w - self.bend * self.width * (square - 0.25), 1 + 2 * abs(self.bend) * square / root, second
+
+    def inverse(self, values: Array) -> Array:
+        """By Newton's method, which converges since the map is convex or concave."""
+        w = values
+        for _ in range(60 if self.bend else 0):
+            value, slope, _ = self.at(w)
+            w = w - (step := (value - values) / slope)
+            if not np.any(np.abs(step) > 1e-12 * (self.width + np.abs(w))):
+                break
+        return w
+
+
 @dataclass(frozen=True, eq=False)
 class Rescaling:
     """Moves and stretches the other coordinates with one log scale, as their posterior given that scale does.
@@ -79,6 +108,8 @@ class Rescaling:
         For each axis, the share of its precision that the scale sets, and the coefficients of the features.
     trend
         The line through the axes' means. It is taken off first, so that the map is near the identity.
+    stretch
+        The map of the scale itself.
     """
 
     scale: int
@@ -88,35 +119,44 @@ class Rescaling:
     share: Array
     mean_terms: Array
     trend: Array
+    stretch: TailStretch = TailStretch()
 
-    def _conditional(self, y: Array) -> tuple[ScaleTerms, Array, Array, Array]:
-        terms = ScaleTerms.at(y[:, self.scale], self.power, self.reach)
+    def _conditional(self, distance: Array) -> tuple[ScaleTerms, Array, Array]:
+        terms = ScaleTerms.at(distance, self.power, self.reach)
         variance = 1 / (1 + self.share * (terms.ratio - 1))
-        return terms, terms.features @ self.mean_terms * variance, variance, terms.features[:, :2] @ self.trend
+        return terms, terms.features @ self.mean_terms * variance, variance
+
+    def _line(self, w: Array) -> Array:
+        return np.asarray(self.trend[0] + w[:, None] * self.trend[1])
 
     def forward(self, v: Array) -> tuple[Array, Array, PullBack]:
         """The image of ``v``, the log Jacobian determinant, and the pull-back of gradients."""
         y = self.axes.inverse(v)
-        terms, mean, variance, line = self._conditional(y)
+        distance, slope, second = self.stretch.at(y[:, self.scale])
+        terms, mean, variance = self._conditional(distance)
         sd = np.sqrt(variance)
-        deviation = sd * (y - line)
+        deviation = sd * (y - self._line(y[:, self.scale]))
+        deviation[:, self.scale] = distance
 
         def pull_back(gradient: Array) -> Array:
             gradient = gradient @ self.axes.basis.matrix
             log_sd_slope = -0.5 * terms.ratio_slope * self.share * variance
             velocity = terms.feature_slopes @ self.mean_terms * variance + log_sd_slope * (2 * mean + deviation)
+            along_scale = gradient[:, self.scale] + np.sum(gradient * velocity + log_sd_slope, axis=1)
             pulled = gradient * sd
-            along_trend = pulled @ self.trend[1] * terms.feature_slopes[:, 1]
-            pulled[:, self.scale] += np.sum(gradient * velocity + log_sd_slope, axis=1) - along_trend
+            pulled[:, self.scale] = slope * along_scale + second / slope - pulled @ self.trend[1]
             return np.asarray(pulled @ self.axes.basis.inverse)
 
-        return self.axes.forward(mean + deviation), np.log(sd).sum(axis=1), pull_back
+        return self.axes.forward(mean + deviation), np.log(sd).sum(axis=1) + np.log(slope), pull_back
 
     def inverse(self, x: Array) -> Array:
         """The points whose image is ``x``."""
         y = self.axes.inverse(x)
-        _, mean, variance, line = self._conditional(y)
-        return self.axes.forward(line + (y - mean) / np.sqrt(variance))
+        _, mean, variance = self._conditional(y[:, self.scale])
+        w = self.stretch.inverse(y[:, self.scale])
+        y = self._line(w) + (y - mean) / np.sqrt(variance)
+        y[:, self.scale] = w
+        return self.axes.forward(y)
 
     def pulled_back(self, x: Array, gradient: Array) -> tuple[Array, Array]:
         """Points and the gradients at them, before this map."""
