@@ -175,16 +175,15 @@ class UnfinishedSearch(Failure):
 
 @dataclass(frozen=True)
 class UnweighedMode(Failure):
-    """The chains too seldom crossed to a mode that holds about ``share`` of the mass."""
+    """The chains too seldom crossed to one of the modes."""
 
     modes: int
-    share: float
     crossings: int
 
     def __str__(self) -> str:
         return (
-            f"The density has {self.modes} modes, and the chains entered or left one with about {self.share:.2%} of "
-            f"the mass only {self.crossings} times, so its weight is unknown; remove the model's symmetries, for "
+            f"The density has {self.modes} modes, and the chains entered or left one of them only "
+            f"{self.crossings} times, so its weight is unknown; remove the model's symmetries, for "
             "example with vb.ordered, or pass reference draws."
         )
 

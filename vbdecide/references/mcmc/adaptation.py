@@ -65,7 +65,7 @@ def refitted(
         best = _best_rescaling(
             old.scale, [power for power in _POWERS if power * old.power > 0], old.axes, scores, draws
         )
-        if _WORTHWHILE_REST * best.rest < 1:
+        if np.isfinite(best.rest):
             rescalings.append(best.rescaling)
             scores = best.scores
     affine = _refitted_affine(base, scores, draws)

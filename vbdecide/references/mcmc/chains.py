@@ -15,7 +15,7 @@ from vbdecide.references.diagnostics import DIVERGENCE_LIMIT, diagnose
 from vbdecide.references.failures import Divergences, UnweighedMode
 from vbdecide.references.sampling import Method, Run
 
-_FEWEST_CROSSINGS = 40
+_FEWEST_CROSSINGS, _EXPECTED_VISITS = 40, 3
 
 
 class Chain(NamedTuple):
@@ -81,12 +81,14 @@ def unweighed_mode(modes: Modes, chains: Sequence[Chain]) -> UnweighedMode | Non
     if not modes.complete:
         return None
     n = sum(len(chain.mode) for chain in chains)
-    for mode, share in enumerate(modes.notable().shares):
+    notable = modes.notable()
+    for mode, (peak, share) in enumerate(zip(notable.peaks, notable.shares, strict=True)):
         inside = [chain.mode == mode for chain in chains]
         crossings = sum(int(np.sum(chain[1:] != chain[:-1])) for chain in inside)
         seen = sum(int(chain.sum()) for chain in inside) / n
         weight = min(max(share, seen), 1 - min(share, seen))
-        # A light mode is seldom visited even by chains that mix perfectly.
-        if weight * n > 3 and crossings < min(_FEWEST_CROSSINGS, max(weight * n / 20, 1)):
-            return UnweighedMode(len(modes.peaks), share, crossings)
+        # A light mode is seldom visited even by chains that mix perfectly, but only a sure lightness excuses it.
+        is_missed = not seen and peak.may_rival(notable.peaks[0], np.log(n / _EXPECTED_VISITS))
+        if is_missed or (weight * n > _EXPECTED_VISITS and crossings < min(_FEWEST_CROSSINGS, max(weight * n / 20, 1))):
+            return UnweighedMode(len(notable.peaks), crossings)
     return None

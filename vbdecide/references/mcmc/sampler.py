@@ -154,7 +154,7 @@ class HmcSampler:
             while run.diagnostics.curable and budget.left and (more := sampler._shortfall(run, size, budget)) > 0:
                 try:
                     if run.diagnostics.effective_size < _SLOW_WORTH * run.draws.n_draws:
-                        sampler = sampler._readapted(rng, bar, drop_oldest=bool(run.diagnostics.faults))
+                        sampler = sampler._readapted(run, rng, bar)
                     sampler = sampler._continued(more, rng, bar)
                 except OutOfTime:
                     break
@@ -186,10 +186,13 @@ class HmcSampler:
         )
         return replace(self, target=target, ensemble=ensemble, warp=warp)
 
-    def _readapted(self, rng: np.random.Generator, bar: Any, *, drop_oldest: bool) -> Self:
+    def _readapted(self, run: Run, rng: np.random.Generator, bar: Any) -> Self:
         """Slow chains learn from their latest block. If they fail their checks, the oldest may still be warm-up."""
         assert self.latest is not None
-        ensemble = self.ensemble.lengthened(self.latest, _LONGEST_DURATION).adapted(self.latest, seek_scales=True)
+        is_crawling = run.diagnostics.effective_size < _LEAST_WORTH * run.draws.n_draws
+        longest = _LONGEST_DURATION if is_crawling else max(self.ensemble.duration, _FIRST_DURATION)
+        drop_oldest = bool(run.diagnostics.faults)
+        ensemble = self.ensemble.lengthened(self.latest, longest).adapted(self.latest, seek_scales=True)
         ensemble = ensemble.run(2 * _RETUNING, rng, bar.update, tune=True, most_steps=MOST_STEPS)[0]
         return replace(
             self, ensemble=ensemble, blocks=self.blocks[1:] if drop_oldest and len(self.blocks) > 2 else self.blocks
