@@ -1,8 +1,25 @@
-"""Every benchmark of time and memory, each in a process of its own: ``python -m benchmarks``."""
+"""Every benchmark of time and memory, each in a process of its own: ``python -m benchmarks``.
+
+The first needs BridgeStan and the posteriors that ``benchmarks.cost_models`` reads.
+"""
 
 import subprocess
 import sys
 
-for name in ("features", "limits", "read_speed", "study_scale", "fit_speed", "verdict_speed"):
+NAMES = (
+    "verdict_cost",
+    "large_hierarchy",
+    "check_speed",
+    "unit_speed",
+    "budget_speed",
+    "features",
+    "read_speed",
+    "limits",
+)
+
+failed = []
+for name in NAMES:
     print(f"\n## {name}", flush=True)
-    subprocess.run([sys.executable, "-m", f"benchmarks.{name}"], check=True)
+    if subprocess.run([sys.executable, "-m", f"benchmarks.{name}"], check=False).returncode:
+        failed.append(name)
+sys.exit(f"Failed: {', '.join(failed)}" if failed else 0)

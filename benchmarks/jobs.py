@@ -92,6 +92,8 @@ def reading(suffix):
             np.savez(path, **reference)
         elif suffix == ".json":
             path.write_text(json.dumps([reference.to_frame().drop(columns=".chain").to_dict("list")]))
+        elif suffix == ".parquet":
+            reference.to_frame().to_parquet(path)
         elif suffix == ".nc":
             vb.interop.to_arviz(reference).to_netcdf(path)
         else:
@@ -119,15 +121,14 @@ def drawing(figure, result="report"):
     return prepare
 
 
-def running(*arguments):
+def running(*arguments, decision=("--loss", "quantile:level=0.95", "--of", "theta[0]")):
     def prepare(n):
         for name, side in zip(("fit.csv", "reference.csv"), draws(n, 50), strict=True):
             side.to_frame().to_csv(name, index=False)
-        decision = ["--reference", "reference.csv", "--loss", "quantile:level=0.95", "--of", "theta[0]"]
 
         def call():
             with contextlib.redirect_stdout(io.StringIO()):
-                assert command_line([*arguments, *decision]) == 0
+                assert command_line([*arguments, "--reference", "reference.csv", *decision]) == 0
 
         return call
 
@@ -149,6 +150,7 @@ FITS = {
     "cavi": fitting("cavi", conjugate),
     "forward KL": fitting(A.ForwardKL()),
     "alpha divergence": fitting(A.Alpha(0.5)),
+    "chi-squared": fitting(A.Variational("student_t", A.Alpha(2))),
     "minibatches": fitting(A.Variational(gradient=A.Minibatch(500))),
     "score gradient": fitting(A.Variational(gradient="score")),
     "loss-calibrated": fitting(A.LossCalibrated(SLOPE)),
@@ -159,10 +161,12 @@ FITS = {
 REFERENCES = {
     "exact": lambda rows: partial(vb.reference, conjugate(rows), "exact", rng=0),
     "importance": lambda rows: partial(vb.reference, regression(rows), "importance", rng=0),
+    "mcmc": lambda rows: partial(vb.reference, regression(rows), "mcmc", effective_size=1000, rng=0),
     "nuts": lambda rows: partial(vb.reference, regression(rows), "nuts", effective_size=1000, rng=0),
 }
 FROM_MODELS = {
     "evaluate": on_fit(vb.evaluate, SLOPE),
+    "check": on_fit(vb.check),
     "error_budget": on_fit(vb.error_budget, SLOPE),
     "worst_risk": on_fit(A.worst_risk, SLOPE, 0.1),
     "recommend": lambda rows: partial(vb.recommend, regression(rows), SLOPE, rng=0),
@@ -185,6 +189,7 @@ DECISIONS = {
     "integers": judging(L.Quantile(0.95), actions=vb.actions.Integers(0, 50)),
     "interval": judging(L.Quantile(0.95), actions=vb.actions.Interval(0, 9)),
     "box": judging(lambda q, a: ((q - a) ** 4).sum(axis=1), "theta[:2]", actions=vb.actions.Box([0, 0], [9, 9])),
+    "budget": judging(lambda q, a: -np.abs(q) @ np.log1p(a), "theta", actions=vb.actions.Budget(10, np.zeros(4))),
     "CVaR": judging(L.Quantile(0.8), risk=vb.risks.CVaR(0.9)),
     "entropic": judging(L.Absolute(), risk=vb.risks.Entropic(0.3)),
     "chance constraint": judging(L.Absolute(), constraints=vb.ChanceConstraint(lambda q, a: q - a, 0.1)),
@@ -195,7 +200,9 @@ METRICS = {
     "wasserstein, p=2": lambda n: partial(vb.wasserstein, *draws(n, 10), rng=0),
     "total_variation": lambda n: partial(vb.total_variation, *draws(n, 10), rng=0),
 }
-READERS = {suffix[1:]: reading(suffix) for suffix in (".stan.csv", ".csv", ".csv.gz", ".npz", ".nc", ".json")}
+READERS = {
+    suffix[1:]: reading(suffix) for suffix in (".stan.csv", ".csv", ".csv.gz", ".npz", ".nc", ".json", ".parquet")
+}
 FIGURES = {
     "overview": drawing(P.overview),
     "tails": drawing(P.tails),
@@ -211,6 +218,7 @@ FIGURES = {
 COMMANDS = {
     "evaluate": running("evaluate", "fit.csv"),
     "evaluate --json --html": running("evaluate", "fit.csv", "--json", "--html", "page.html"),
+    "check": running("check", "fit.csv", decision=()),
     "compare": running("compare", "fit.csv", "reference.csv"),
 }
 JOBS = [

@@ -26,8 +26,10 @@ from vbdecide.evaluation.inputs import draws_of
 from vbdecide.evaluation.sequential import settle
 from vbdecide.references.reference import build_reference
 
-# A verdict on these takes many seconds, so they get one seed.
-SLOW = {"prophet", "accel_gp", "stock", "groups_1000"}
+# Verdicts on these are dear, so they get at most this many seeds.
+MOST_SEEDS = dict.fromkeys(
+    ["gp_pois_regr", "irt_2pl", "prophet", "accel_gp", "stock", "groups_1000"], 1
+) | dict.fromkeys(["radon_stan", "marketing", "large"], 2)
 
 
 def fits(model: Any, gold: vb.Draws, rng: np.random.Generator) -> dict[str, Any]:
@@ -59,7 +61,7 @@ def judged(fit: Any, reference: vb.Reference, case: Case, rng: np.random.Generat
 def rows(name: str, seeds: int) -> Iterator[dict[str, Any]]:
     posterior = cost_models.load(name)
     model, gold = posterior.model, cost_models.long_run(name, posterior)
-    for seed in range(1 if name in SLOW else seeds):
+    for seed in range(min(seeds, MOST_SEEDS.get(name, seeds))):
         rng = np.random.default_rng([seed, list(cost_models.ALL).index(name)])
         for kind, fit in fits(model, gold, rng).items():
             reference = build_reference(model, rng=rng, start=fit)
@@ -88,7 +90,7 @@ def summarise(table: pd.DataFrame) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("names", nargs="*", default=list(cost_models.CASES))
-    parser.add_argument("--seeds", type=int, default=4)
+    parser.add_argument("--seeds", type=int, default=6)
     parser.add_argument("--csv", help="where to write every case")
     options = parser.parse_args()
     warnings.simplefilter("ignore", vb.ConvergenceWarning)

@@ -136,13 +136,15 @@ class HmcSampler:
     spent: int = 0
 
     def patience(self, run: Run, goal: Goal) -> float:
-        draws: float = _TAIL_DRAWS if goal.focus else _USUAL_DRAWS
+        steps = min(self.ensemble.duration / self.ensemble.step, MOST_STEPS)
+        # Where a draw takes more than the usual two steps, fewer are made, as NUTS's own cost grows more slowly.
+        draws = (_TAIL_DRAWS if goal.focus else _USUAL_DRAWS) * math.sqrt(2 / max(steps, 2))
         if run.diagnostics.faults:
             draws = _FAILING_DRAWS if self.spent < _FAILING_DRAWS else 0
         elif goal.closeness is Closeness.SURE:
             draws = 0
         elif goal.closeness is Closeness.LIKELY and not goal.focus:
-            draws = max(_CLOSE_CALLS * self.ensemble.step / self.ensemble.duration, _CLOSE_DRAWS)
+            draws = max(_CLOSE_CALLS / steps, _CLOSE_DRAWS)
         return draws * run.diagnostics.effective_size / run.draws.n_draws
 
     def extend(self, run: Run | None, goal: Goal, budget: ComputeBudget, rng: np.random.Generator) -> Run:
