@@ -32,6 +32,7 @@ class Posterior:
 
     model: Any
     for_nutpie: Callable[[], Any]
+    for_long_run: Callable[[], Any] | None = None
 
 
 def _stan(program: str) -> Posterior:
@@ -68,7 +69,9 @@ def _pymc(model: Any) -> Posterior:
 def _churn() -> Posterior:
     model = _job("bambi")["m"]
     model.build()
-    return _pymc(model.backend.model)
+    converted = vb.interop.as_model(model)
+    # Bambi's variables are not those of its PyMC model, so the long run goes through the converted density.
+    return Posterior(converted, _pymc(model.backend.model).for_nutpie, _by_callback(converted).for_nutpie)
 
 
 def _stock() -> Posterior:
@@ -131,24 +134,19 @@ class NutsRun:
     calls: int
     seconds: float
     divergences: int
-    draws: vb.Draws
+    values: dict[str, np.ndarray]
 
 
-def run_nutpie(posterior: Posterior, seed: int = 0, **settings: Any) -> NutsRun:
+def run_nutpie(compiled: Any, seed: int = 0, **settings: Any) -> NutsRun:
     """Four chains, by default with nutpie's own settings. The seconds are CPU, after compiling."""
     import nutpie
 
-    compiled = posterior.for_nutpie()
     began = time.process_time()
     trace = nutpie.sample(compiled, chains=4, cores=1, seed=seed, progress_bar=False, **{"draws": 1000} | settings)
-    seconds, model = time.process_time() - began, posterior.model
+    seconds = time.process_time() - began
     calls = sum(int(trace[group]["n_steps"].sum()) for group in ("sample_stats", "warmup_sample_stats"))
     values = {name: np.concatenate(array.values) for name, array in trace["posterior"].data_vars.items()}
-    if "unconstrained" in values:
-        values = model.constrain(values["unconstrained"])
-    kept = {name: values[name] for name in model.parameter_names}
-    draws = vb.Draws(kept, chains=4, index_base=model.index_base)
-    return NutsRun(calls, seconds, int(trace["sample_stats"]["diverging"].sum()), draws)
+    return NutsRun(calls, seconds, int(trace["sample_stats"]["diverging"].sum()), values)
 
 
 # Gradients are dear in these, so their long runs are shorter.
@@ -161,7 +159,7 @@ def long_run(name: str, posterior: Posterior) -> vb.Draws:
     path = CACHE / f"{name}.npz"
     if not path.exists():
         run = run_nutpie(
-            posterior,
+            (posterior.for_long_run or posterior.for_nutpie)(),
             seed=99,
             draws=_LONG_DRAWS.get(name, 10_000),
             target_accept=0.8 if name in ("groups_1000", "large") else 0.9,
@@ -169,7 +167,9 @@ def long_run(name: str, posterior: Posterior) -> vb.Draws:
         )
         print(f"{name}: {run.calls:,} calls, {run.seconds:.0f} s, {run.divergences} divergences", flush=True)
         CACHE.mkdir(exist_ok=True)
-        np.savez(path, **run.draws)
+        model, values = posterior.model, run.values
+        values = model.constrain(values["unconstrained"]) if "unconstrained" in values else values
+        np.savez(path, **{name: values[name] for name in model.parameter_names})
     with np.load(path) as saved:
         return vb.Draws(dict(saved), chains=4, index_base=posterior.model.index_base)
 

@@ -53,7 +53,7 @@ def main() -> None:
         posterior = cost_models.load(name)
         posterior_sd = posterior.model.unconstrain(cost_models.long_run(name, posterior)).std(axis=0)
         calls, seconds, mean, sd, converged = measure(posterior.model, posterior_sd, arguments.seeds).T
-        peer = cost_models.run_nutpie(posterior) if arguments.peer else None
+        peer = cost_models.run_nutpie(posterior.for_nutpie()) if arguments.peer else None
         print(
             f"| {name} | {posterior.model.dim} | {np.median(calls):,.0f} | {calls.max():,.0f} | {seconds.mean():.2f} "
             f"| {mean.max():.3f} | {sd.max():.1%} | " + (f"{peer.calls:,} | {peer.seconds:.1f} |" if peer else "| |"),

@@ -26,7 +26,7 @@ def peer_cost(name: str, posterior: cost_models.Posterior, keep: bool) -> tuple[
     """nutpie's calls, seconds and divergences; with ``keep``, those of its last run if there was one."""
     path = cost_models.CACHE / f"{name}.peer.json"
     if not (keep and path.exists()):
-        run = cost_models.run_nutpie(posterior)
+        run = cost_models.run_nutpie(posterior.for_nutpie())
         path.write_text(json.dumps([run.calls, run.seconds, run.divergences]))
     return tuple(json.loads(path.read_text()))
 
