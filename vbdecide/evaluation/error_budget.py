@@ -220,7 +220,7 @@ def error_budget(
         count = check_count("draws", draws, 2)
         many = _scores(settled, draws_of(fit, decision, generator))
         samples = (fit.sample(count, rng=generator) for _ in range(_RESAMPLES))
-        excess = np.array([settled.truth.sample.weights @ (_scores(settled, few) - many) for few in samples])
+        excess = np.array([settled.posterior.sample.weights @ (_scores(settled, few) - many) for few in samples])
         regrets["draws"] = Sample.of(excess).estimate(excess)
         if isinstance(fit.density, Gaussian):
             kl["draws"] = _kl_of_refit(fit.density, count)
@@ -231,18 +231,18 @@ def error_budget(
 
 def _scores(settled: Settled, draws: Draws) -> Array:
     """Each row's part, under the reference, in the risk of the action that ``draws`` pick."""
-    decision = settled.truth.decision
-    paired = pair(draws, settled.truth.draws, decision)[0]
-    return settled.truth.scores(DecisionDraws.of(decision, paired, settled.simulation).best_actions())
+    decision = settled.posterior.decision
+    paired = pair(draws, settled.posterior.draws, decision)[0]
+    return settled.posterior.scores(DecisionDraws.of(decision, paired, settled.simulation).best_actions())
 
 
 def _regrets(fit: Approximation, route: _Route, settled: Settled, seeds: list[int]) -> dict[str, Estimate]:
     """The regret of the route's end and of each step."""
 
     def cost(stage: Approximation, seed: int) -> Array:
-        return _scores(settled, draws_of(stage, settled.truth.decision, np.random.default_rng(seed)))
+        return _scores(settled, draws_of(stage, settled.posterior.decision, np.random.default_rng(seed)))
 
-    sample, rest = settled.truth.sample, settled.findings.total.regret
+    sample, rest = settled.posterior.sample, settled.findings.total.regret
     if len(seeds) > 1:
         ends = [sample.weights @ cost(steps[-1][1], seed) for steps, seed in zip(route.runs, seeds, strict=True)]
         # The regret is that of one run, so it has the error of one run and not of their mean.
@@ -297,12 +297,12 @@ def _statistical(
     best = [unit.best for unit in settled.findings.units]
     if held_out is not None:
         values = Draws({"held_out": np.asarray(held_out)})["held_out"]
-        if values.shape[1:] != settled.truth.sample.values.shape[1:]:
+        if values.shape[1:] != settled.posterior.sample.values.shape[1:]:
             raise InputError(
-                f"held_out needs rows of shape {settled.truth.sample.values.shape[1:]}, like the quantity."
+                f"held_out needs rows of shape {settled.posterior.sample.values.shape[1:]}, like the quantity."
             )
     else:
-        known = _as_two_draws(truth, model, settled.truth.draws)
+        known = _as_two_draws(truth, model, settled.posterior.draws)
         if decision.predictive is None:
             problems = decision.problems(decision.quantity(known), known.weights)
             return Estimate.exact(

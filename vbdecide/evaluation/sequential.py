@@ -36,7 +36,7 @@ class Settled:
 
     Attributes
     ----------
-    approx, truth
+    approx, posterior
         The decision on the approximation's draws, and on the reference's.
     verdicts
         What the ``findings`` support, given the reference's checks.
@@ -47,7 +47,7 @@ class Settled:
     """
 
     approx: DecisionDraws
-    truth: DecisionDraws
+    posterior: DecisionDraws
     reference: Reference
     findings: Findings
     verdicts: Verdicts
@@ -97,14 +97,16 @@ def settle(
             approx = DecisionDraws.of(decision, paired, simulation)
             actions = approx.best_actions()
             align(aligned, paired, approx.columns)
-        truth = DecisionDraws.of(decision, aligned, simulation)
-        findings = assess(approx, truth, actions, ALPHA * share)
-        reference = reference.checked_for(aligned, _elements(truth), _deciding_gains(truth, findings))
+        posterior = DecisionDraws.of(decision, aligned, simulation)
+        findings = assess(approx, posterior, actions, ALPHA * share)
+        reference = reference.checked_for(aligned, _elements(posterior), _deciding_gains(posterior, findings))
         if mismatch := mismatch or (label_switching(decision, paired, aligned, reference.model) if look == 1 else None):
             reference = replace(reference, diagnostics=reference.diagnostics.failing(mismatch))
         verdicts = decide(findings, reference_failed=bool(reference.diagnostics.faults), harm_only=reference.harm_only)
         out_of_time = reference.can_extend and not budget.left
-        settled = Settled(approx, truth, reference, findings, verdicts, simulation, look, out_of_time, bool(mismatch))
+        settled = Settled(
+            approx, posterior, reference, findings, verdicts, simulation, look, out_of_time, bool(mismatch)
+        )
         if verdicts.overall != "undetermined" or mismatch or look == len(shares) or not budget.left:
             break
         size = _growth(verdicts.open) * reference.diagnostics.effective_size
@@ -116,18 +118,18 @@ def settle(
     return settled
 
 
-def _elements(truth: DecisionDraws) -> list[str]:
+def _elements(posterior: DecisionDraws) -> list[str]:
     """The elements that the decision reads; where those are many, their variables."""
-    few = sum(map(len, truth.columns.values())) <= _MOST_NAMED
-    return column_names(truth.draws, truth.columns) if few else list(truth.columns)
+    few = sum(map(len, posterior.columns.values())) <= _MOST_NAMED
+    return column_names(posterior.draws, posterior.columns) if few else list(posterior.columns)
 
 
-def _deciding_gains(truth: DecisionDraws, findings: Findings) -> Array | None:
+def _deciding_gains(posterior: DecisionDraws, findings: Findings) -> Array | None:
     """For each draw, the worst unit's loss beyond its closest rival's; None if that has no trustworthy mean anyway."""
     at = decide(findings).worst_unit
-    finding, problem = findings.units[at], truth.problems[at]
-    gains = (problem.losses(finding.action) - problem.losses(finding.rival)).reshape(-1, truth.repeats).mean(axis=1)
-    return None if finding.doubt or len(gains) != truth.draws.n_draws else gains
+    finding, problem = findings.units[at], posterior.problems[at]
+    gains = (problem.losses(finding.action) - problem.losses(finding.rival)).reshape(-1, posterior.repeats).mean(axis=1)
+    return None if finding.doubt or len(gains) != posterior.draws.n_draws else gains
 
 
 def _growth(open_findings: list[Finding]) -> float:
@@ -137,16 +139,16 @@ def _growth(open_findings: list[Finding]) -> float:
 
 def _needs_more_outcomes(settled: Settled) -> bool:
     """Whether simulating more outcomes of the same draws could settle the verdict."""
-    if settled.truth.repeats == 1 or settled.looks >= len(_OUTCOMES) or settled.reference.diagnostics.faults:
+    if settled.posterior.repeats == 1 or settled.looks >= len(_OUTCOMES) or settled.reference.diagnostics.faults:
         return False
     return bool(np.isfinite(_growth(settled.verdicts.open)))
 
 
 def _focus(settled: Settled) -> Focus | None:
     """The rare region that a single decision about parameters depends on, if there is one."""
-    if settled.simulation is not None or len(settled.truth.problems) > 1:
+    if settled.simulation is not None or len(settled.posterior.problems) > 1:
         return None
-    decision, problem, finding = settled.truth.decision, settled.truth.problems[0], settled.findings.units[0]
+    decision, problem, finding = settled.posterior.decision, settled.posterior.problems[0], settled.findings.units[0]
     level, cutoff = problem.loss.tail_level, getattr(problem.loss, "cutoff", None)
     if cutoff is not None:
         level = float(problem.weights @ (problem.quantity <= cutoff))

@@ -36,7 +36,7 @@ _CUT_SHORT = "The time ran out, so some of the metrics and of the explanation ma
 
 def assemble(fit: Fit, settled: Settled, rng: np.random.Generator, budget: ComputeBudget) -> Report:
     """The full report on a verdict that is already decided. Once ``budget`` is spent, explanation is left out."""
-    approx, truth, findings, verdicts = settled.approx, settled.truth, settled.findings, settled.verdicts
+    approx, posterior, findings, verdicts = settled.approx, settled.posterior, settled.findings, settled.verdicts
     total, worst, verdict = findings.total, verdicts.worst_unit, verdicts.overall
     names, summary = Names(approx), summarise_fit(fit, approx)
     model = getattr(fit, "model", None) or settled.reference.model
@@ -45,9 +45,9 @@ def assemble(fit: Fit, settled: Settled, rng: np.random.Generator, budget: Compu
         measured = measure(settled, fit, model, rng, budget)
     explained = explain(settled, summary, model, measured.samples, measured.log_densities, rng, budget)
     actions = [finding.action for finding in findings.units]
-    delivered, regret = _risk(truth, actions), total.regret.value
+    delivered, regret = _risk(posterior, actions), total.regret.value
     # A loss that states a level has a tolerance even where EVPI has no upper limit.
-    has_scale = math.isfinite(total.evpi.high) or truth.decision.loss.states_level
+    has_scale = math.isfinite(total.evpi.high) or posterior.decision.loss.states_level
     units = judged_units(settled, names)
     extras = _of_choice(settled, names, budget)
     notes = [*notes_on(fit, settled), *explained.notes, *([] if budget.left else [_CUT_SHORT])]
@@ -78,7 +78,7 @@ def assemble(fit: Fit, settled: Settled, rng: np.random.Generator, budget: Compu
         advice=explained.advice,
         units=tuple(units) if names.units else None,
         decision=names.summary(findings.units[worst].action, findings.units[worst].best, worst)
-        | {"tail": list(measured.tail), "columns": _columns(fit, truth, model)},
+        | {"tail": list(measured.tail), "columns": _columns(fit, posterior, model)},
         approximation=summary,
         reference=summarise_reference(settled, tally.calls),
         notes=tuple(notes),
@@ -113,15 +113,15 @@ def unjudged(fit: Fit, approx: DecisionDraws, failure: Failure, rng: np.random.G
 
 def _of_choice(settled: Settled, names: Names, budget: ComputeBudget) -> dict[str, Any]:
     """The fields that say how sure each side is of its choice, as far as there is time for them."""
-    approx, truth, at = settled.approx, settled.truth, settled.verdicts.worst_unit
+    approx, posterior, at = settled.approx, settled.posterior, settled.verdicts.worst_unit
     units, fields = settled.findings.units, dict[str, Any]()
     if budget.left:
-        fields["best_action_error"] = action_error(truth, at, units[at].best)
+        fields["best_action_error"] = action_error(posterior, at, units[at].best)
     if budget.left:
         evpis = list(unit_evpis(approx, dict(enumerate(unit.action for unit in units))).values())
         fields["approximation_evpi"] = evpis[0] if len(units) == 1 else Estimate.total(evpis)
-    if budget.left and (chances := probabilities_of_being_best([approx, truth], at)):
-        options = truth.problems[at].actions.options() or []
+    if budget.left and (chances := probabilities_of_being_best([approx, posterior], at)):
+        options = posterior.problems[at].actions.options() or []
         fields["probability_best"] = {
             side: {str(names.label(options[i])): chance for i, chance in found.items()}
             for side, found in zip(("approximation", "reference"), chances, strict=True)
@@ -132,8 +132,8 @@ def _of_choice(settled: Settled, names: Names, budget: ComputeBudget) -> dict[st
 def _curves(settled: Settled, names: Names, samples: list[Sample]) -> dict[str, Any]:
     """The worst unit's quantiles and risk curves on both sides, from which a saved report can still be plotted."""
     at = settled.verdicts.worst_unit
-    finding, problem = settled.findings.units[at], settled.truth.problems[at]
-    points = 41 if settled.truth.repeats == 1 else 15
+    finding, problem = settled.findings.units[at], settled.posterior.problems[at]
+    points = 41 if settled.posterior.repeats == 1 else 15
     curve = problem.actions.risk_curve(problem, finding.best, finding.action, finding.rival, points)
     levels = (np.arange(_QUANTILES) + 0.5) / _QUANTILES
     return {
@@ -149,11 +149,11 @@ def _curves(settled: Settled, names: Names, samples: list[Sample]) -> dict[str, 
     }
 
 
-def _columns(fit: Fit, truth: DecisionDraws, model: BaseModel | None) -> list[str]:
+def _columns(fit: Fit, posterior: DecisionDraws, model: BaseModel | None) -> list[str]:
     """The variables read that may be columns of predictive draws, as nothing shows them to be parameters."""
-    if truth.simulation is not None or (model is not None and not isinstance(fit, Draws)):
+    if posterior.simulation is not None or (model is not None and not isinstance(fit, Draws)):
         return []
-    return [name for name in truth.columns if model is None or name not in model.parameter_names]
+    return [name for name in posterior.columns if model is None or name not in model.parameter_names]
 
 
 def _risk(side: DecisionDraws, actions: list[Any]) -> Estimate:

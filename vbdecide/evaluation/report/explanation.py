@@ -50,10 +50,10 @@ def explain(
     if not budget.left:
         return Explanation()
     try:
-        regret_of = RegretOf(settled.truth, settled.findings)
+        regret_of = RegretOf(settled.posterior, settled.findings)
         attribution = attribute(settled.approx, regret_of, rng)
         driver = _driver(attribution, settled)
-        if settled.verdicts.overall != "affected" or not settled.truth.columns or not budget.left:
+        if settled.verdicts.overall != "affected" or not settled.posterior.columns or not budget.left:
             return Explanation(attribution, driver)
         refits = Refits.of(settled.approx, regret_of, model, log_densities, rng)
         converged = _regret_once_converged(refits, fit)
@@ -97,11 +97,11 @@ def _cause(
     rng: np.random.Generator,
 ) -> Cause:
     at, total = settled.verdicts.worst_unit, abs(settled.findings.total.regret.value)
-    approx, truth, finding = settled.approx, settled.truth, settled.findings.units[at]
-    symptom, cancels = symptom_of(approx, truth, at, finding, rng)
-    carriers = Carriers(approx, truth, _explanatory(settled, model, refits), at, finding)
+    approx, posterior, finding = settled.approx, settled.posterior, settled.findings.units[at]
+    symptom, cancels = symptom_of(approx, posterior, at, finding, rng)
+    carriers = Carriers(approx, posterior, _explanatory(settled, model, refits), at, finding)
     named = carriers.most_wrong(symptom)
-    element = None if truth.problems[at].quantity.ndim == 1 else carriers.names[named[0]]
+    element = None if posterior.problems[at].quantity.ndim == 1 else carriers.names[named[0]]
     size = size_of(symptom, *(carriers.column(named[0]) if element else samples))
     kind: Kind = symptom
     if missed := max(missed_mass(*view) for view in (samples, *map(carriers.column, named))):
@@ -120,8 +120,8 @@ def _cause(
 def _explanatory(settled: Settled, model: BaseModel | None, refits: Refits | None) -> Columns:
     """The model's parameters where both sides have them, so that a derived quantity is traced back to those."""
     if model is None or refits is None or not refits.whole:
-        return settled.truth.columns
-    return {name: np.arange(settled.truth.draws[name][0].size) for name in model.parameter_names}
+        return settled.posterior.columns
+    return {name: np.arange(settled.posterior.draws[name][0].size) for name in model.parameter_names}
 
 
 def _richer_families(method: str | None, model: BaseModel | None) -> list[str]:

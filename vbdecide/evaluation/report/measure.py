@@ -57,7 +57,7 @@ def measure(
     of_densities = densities(fit, settled.reference, rng, known) if budget.left else {}
 
     at = settled.verdicts.worst_unit
-    finding, problem = settled.findings.units[at], settled.truth.problems[at]
+    finding, problem = settled.findings.units[at], settled.posterior.problems[at]
     other = finding.rival if np.array_equal(finding.action, finding.best) else finding.best
     samples = _compared(settled, finding.action, other)
     depends = decisive(problem, samples[1], finding.action, other)
@@ -82,8 +82,8 @@ def measure(
 
 def _compared(settled: Settled, action: Any, other: Any) -> list[Sample]:
     """On both sides, the worst unit's quantity; or, if that is a vector, the loss of ``action`` minus ``other``'s."""
-    at, sides = settled.verdicts.worst_unit, (settled.approx, settled.truth)
-    if settled.truth.problems[at].quantity.ndim == 1:
+    at, sides = settled.verdicts.worst_unit, (settled.approx, settled.posterior)
+    if settled.posterior.problems[at].quantity.ndim == 1:
         return [side.quantity_sample(at) for side in sides]
     return [side.sample_of(side.problems[at].losses(action) - side.problems[at].losses(other)) for side in sides]
 
@@ -91,11 +91,11 @@ def _compared(settled: Settled, action: Any, other: Any) -> list[Sample]:
 def _loss_gaps(settled: Settled, samples: list[Sample], action: Any) -> dict[str, Estimate]:
     """The gaps in the upper tail of one action's loss."""
     at = settled.verdicts.worst_unit
-    problem = settled.truth.problems[at]
+    problem = settled.posterior.problems[at]
     if problem.quantity.ndim == 1:
         losses = [sample.with_values(problem.losses(action, sample.values)) for sample in samples]
     else:
-        losses = [side.sample_of(side.problems[at].losses(action)) for side in (settled.approx, settled.truth)]
+        losses = [side.sample_of(side.problems[at].losses(action)) for side in (settled.approx, settled.posterior)]
     return tail_gaps(*losses, level=problem.risk.level if isinstance(problem.risk, CVaR) else USUAL_LEVEL)
 
 
@@ -104,7 +104,7 @@ def _bounds(settled: Settled, samples: list[Sample], metrics: dict[str, Estimate
     if settled.reference.diagnostics.faults or settled.reference.harm_only:
         return {}
     at = settled.verdicts.worst_unit
-    finding, problem = settled.findings.units[at], settled.truth.problems[at]
+    finding, problem = settled.findings.units[at], settled.posterior.problems[at]
     regret = finding.regret.value
     bounds = mean_bounds(settled.approx.problems[at], problem, finding.action, finding.best, metrics, regret)
     if isinstance(problem.risk, CVaR) and not problem.constraints:
@@ -135,7 +135,7 @@ def _constraint_gap(constraints: tuple[Violation, ...]) -> Estimate:
 
 
 def _joint(settled: Settled, rng: np.random.Generator) -> dict[str, Estimate]:
-    model, sides = settled.reference.model, (settled.approx.draws, settled.truth.draws)
+    model, sides = settled.reference.model, (settled.approx.draws, settled.posterior.draws)
     names = align(*sides)[1]
     if model is not None and set(model.parameter_names) <= set(names):
         names = list(model.parameter_names)

@@ -91,12 +91,12 @@ def _remedy(finding: Finding, settled: Settled) -> list[str]:
 
 def _is_limited_by_simulation(settled: Settled) -> bool:
     """Whether draws went unused, or the outcomes' own noise outweighs what the draws add."""
-    truth = settled.truth
+    posterior = settled.posterior
     return (
-        truth.repeats > 1
+        posterior.repeats > 1
         and settled.simulation is not None
         and (
             settled.simulation.draws < settled.reference.draws.n_draws
-            or truth.sample.effective_size > truth.parameter_draws * truth.repeats / 2
+            or posterior.sample.effective_size > posterior.parameter_draws * posterior.repeats / 2
         )
     )

@@ -89,7 +89,7 @@ def summarise_reference(settled: Settled, further_calls: int = 0) -> ReferenceSu
     return {
         "method": "reweighted" if reference.harm_only else reference.method,
         "draws": reference.draws.n_draws,
-        "effective_size": min(diagnostics.effective_size, settled.truth.parameter_draws),
+        "effective_size": min(diagnostics.effective_size, settled.posterior.parameter_draws),
         "diagnostics": dict(diagnostics.values),
         "failures": list(diagnostics.failures),
         "skipped": list(reference.skipped),
@@ -146,8 +146,8 @@ def _side_notes(side: DecisionDraws, role: str) -> list[str]:
 
 def notes_on(fit: Fit, settled: Settled) -> list[str]:
     """The remarks under a report's table."""
-    truth, findings = settled.truth, settled.findings
-    notes = fit_notes(fit, settled.approx) + _side_notes(truth, "reference")
+    posterior, findings = settled.posterior, settled.findings
+    notes = fit_notes(fit, settled.approx) + _side_notes(posterior, "reference")
     notes += chain_notes(settled)
     if cap := findings.units[settled.verdicts.worst_unit].cap:
         notes.append(f"The tolerance is below its usual 5% of EVPI, {_CAPS[cap]}.")
@@ -155,11 +155,11 @@ def notes_on(fit: Fit, settled: Settled) -> list[str]:
         notes.append(
             "Regret and its attribution are totals; the metrics, bounds and cause describe the unit served worst."
         )
-    if truth.problems[0].quantity.ndim > 1:
+    if posterior.problems[0].quantity.ndim > 1:
         notes.append("The quantity is a vector, so its metrics compare the action's loss minus its closest rival's.")
-    if sum(map(len, truth.columns.values())) == 1 and settled.verdicts.overall == "affected":
+    if sum(map(len, posterior.columns.values())) == 1 and settled.verdicts.overall == "affected":
         notes.append("With one element read, the shares cannot show dependence; the cause may.")
-    actions, (first, *others) = truth.problems[0].actions, findings.units
+    actions, (first, *others) = posterior.problems[0].actions, findings.units
     if not others and actions.at_edge(first.action) and first.action == first.best:
         notes.append("Both actions lie at the edge of the allowed range; check that the range and the units are meant.")
     return notes

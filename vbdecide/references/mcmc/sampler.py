@@ -8,16 +8,15 @@ import numpy as np
 
 from vbdecide.core.compute_budget import ComputeBudget, OutOfTime
 from vbdecide.core.runtime import progress
-from vbdecide.core.types import Array
 from vbdecide.models.base import BaseModel
 from vbdecide.numerics.guarded import GuardedDensity
 from vbdecide.numerics.modes.peaks import Modes
 from vbdecide.references.convergence import RHAT_LIMIT, Limits
-from vbdecide.references.hessian import Curvature
 from vbdecide.references.mcmc.chains import Chain, checked_run, joined, too_many_divergences
 from vbdecide.references.mcmc.ensemble import CHAINS, MOST_STEPS, Ensemble, Window
 from vbdecide.references.mcmc.exploration import modes_beside
 from vbdecide.references.mcmc.transport import Affine, Transported
+from vbdecide.references.mcmc.warm_up import RETUNING, USUAL_DURATION, from_the_fit, on_all_modes
 from vbdecide.references.mcmc.warp import Warped
 from vbdecide.references.sampling import Closeness, Goal, Run
 from vbdecide.references.start import Start
@@ -30,13 +29,8 @@ _MOST_FIRST_DRAWS = 2000
 _MARGIN = 0.15
 # In shorter chains a large R-hat may only mean slow mixing.
 _LONG_CHAIN = 200
-_WINDOWS = (6, 10, 16, 24, 36, 54, 80)
-_RETUNING = 5
 # Long trajectories seldom repay their cost, so they are allowed only once the chains have proved slow.
-_FIRST_DURATION, _LONGEST_DURATION = 2.5, 12.0
-_WIDER = 1.3
-# A Fisher divergence under this leaves nothing worth learning.
-_GOOD_TRANSPORT = 1.5
+_LONGEST_DURATION = 12.0
 _FEWEST_ITERATIONS = 24
 # Without a time limit: the draws spent on chains that fail their checks, on an open verdict, and on a rare tail.
 _FAILING_DRAWS, _USUAL_DRAWS, _TAIL_DRAWS = 6000, 16_000, 64_000
@@ -51,9 +45,9 @@ def begin(start: Start, goal: Goal, budget: ComputeBudget, rng: np.random.Genera
         modes = start.regular_modes(budget, rng)
         if modes is not None and len(modes.notable().peaks) > 1:
             # Chains from a fit that spans the modes would learn one shape for them all.
-            ensemble, warp = _warped(Transported(target, Affine.identity(model.dim)), modes, rng, bar)
+            ensemble, warp = on_all_modes(Transported(target, Affine.identity(model.dim)), modes, rng, bar)
             return HmcSampler(model, target, modes, ensemble, warp).extend(None, goal, budget, rng)
-        ensemble = _warmed_up(_from_the_fit(start, target, budget, rng), rng, bar)
+        ensemble = from_the_fit(start, target, budget, rng, bar)
         if start.modes is None or start.modes.complete:
             modes, transport = modes_beside(ensemble, start, modes, budget, rng)
         else:
@@ -61,61 +55,13 @@ def begin(start: Start, goal: Goal, budget: ComputeBudget, rng: np.random.Genera
         # After an unfinished search the run fails, whatever its modes weigh.
         if not modes.complete or modes.is_only_bulk:
             return HmcSampler(model, target, modes, ensemble, None).extend(None, goal, budget, rng)
-        ensemble, warp = _warped(transport, modes, rng, bar)
+        ensemble, warp = on_all_modes(transport, modes, rng, bar)
         return HmcSampler(model, target, modes, ensemble, warp).extend(None, goal, budget, rng)
-
-
-def _from_the_fit(start: Start, target: GuardedDensity, budget: ComputeBudget, rng: np.random.Generator) -> Ensemble:
-    """Half of the chains at the fit's draws, and half more dispersed than the curvature suggests."""
-    geometry, half = start.geometry(budget, rng), CHAINS // 2
-    transport = Transported(target, geometry.gaussian)
-    u = np.vstack([transport.inverse(start.points[:half]), rng.normal(0, _WIDER, (half, target.dim))])
-    return _ensemble(transport, u, geometry.curvature)
-
-
-def _warped(transport: Transported, modes: Modes, rng: np.random.Generator, bar: Any) -> tuple[Ensemble, Warped]:
-    """Chains that are warmed up on the modes laid over one another."""
-    notable, dim = modes.notable(), transport.dim
-    warp = Warped(transport, tuple(peak.gaussian for peak in notable.peaks), notable.shares)
-    curvature = Curvature(warp, np.ones(dim), None)
-    plain = Transported(warp, Affine(np.zeros(dim), curvature.basis(None)))
-    return _warmed_up(_ensemble(plain, rng.normal(0, _WIDER, (CHAINS, dim)), curvature), rng, bar), warp
 
 
 def _guarded(model: BaseModel, budget: ComputeBudget) -> GuardedDensity:
     """A diverging trajectory goes far out, where even a sound density may raise."""
     return GuardedDensity(model, budget, far=True, undefined=np.nan)
-
-
-@np.errstate(all="ignore")
-def _ensemble(transport: Transported, u: Array, curvature: Curvature) -> Ensemble:
-    """Chains at ``u``, each drawn in towards the centre until its distance and its density are plausible."""
-    dim = transport.dim
-    u = u * np.minimum(1, (1.5 * math.sqrt(dim) + 1) / np.linalg.norm(u, axis=1))[:, None]
-    lowest = transport.logp(np.zeros((1, dim)))[0] - 2 * dim - 20
-    for _ in range(40):
-        points = transport.points(u)
-        if (plausible := points.logp > lowest).all():
-            break
-        u = np.where(plausible[:, None], u, u / 3)
-    return Ensemble(transport, points, curvature)
-
-
-def _warmed_up(ensemble: Ensemble, rng: np.random.Generator, bar: Any) -> Ensemble:
-    """Adapt after ever longer windows, until the chains are level and the transport is good or stops improving."""
-    last_misfit, last_level = math.inf, -math.inf
-    for number, iterations in enumerate(_WINDOWS):
-        most_steps = min(8 * 2**number, MOST_STEPS)
-        ensemble, window = ensemble.run(iterations, rng, bar.update, tune=True, most_steps=most_steps)
-        misfit, level = ensemble.fisher_divergence(window), float(window.logp[iterations // 2 :].mean())
-        ensemble = (ensemble.lengthened(window, _FIRST_DURATION) if number else ensemble).adapted(
-            window, seek_scales=number > 0
-        )
-        is_level = abs(level - last_level) < 1 + window.logp[-1].std()
-        if number and is_level and (misfit < _GOOD_TRANSPORT or (number > 2 and misfit > 0.7 * last_misfit)):
-            break
-        last_misfit, last_level = min(misfit, last_misfit), level
-    return ensemble.run(_RETUNING, rng, bar.update, tune=True, most_steps=MOST_STEPS)[0]
 
 
 @dataclass(frozen=True, eq=False)
@@ -192,10 +138,10 @@ class HmcSampler:
         """Slow chains learn from their latest block. If they fail their checks, the oldest may still be warm-up."""
         assert self.latest is not None
         is_crawling = run.diagnostics.effective_size < _LEAST_WORTH * run.draws.n_draws
-        longest = _LONGEST_DURATION if is_crawling else max(self.ensemble.duration, _FIRST_DURATION)
+        longest = _LONGEST_DURATION if is_crawling else max(self.ensemble.duration, USUAL_DURATION)
         drop_oldest = bool(run.diagnostics.faults)
         ensemble = self.ensemble.lengthened(self.latest, longest).adapted(self.latest, seek_scales=True)
-        ensemble = ensemble.run(2 * _RETUNING, rng, bar.update, tune=True, most_steps=MOST_STEPS)[0]
+        ensemble = ensemble.run(2 * RETUNING, rng, bar.update, tune=True, most_steps=MOST_STEPS)[0]
         return replace(
             self, ensemble=ensemble, blocks=self.blocks[1:] if drop_oldest and len(self.blocks) > 2 else self.blocks
         )
