@@ -1,5 +1,6 @@
 import itertools
 import math
+import time
 
 import numpy as np
 import pytest
@@ -150,3 +151,16 @@ def test_a_search_on_a_sample_of_many_rows_finds_the_same_modes(share):
     model = vb.models.glm("y ~ 0 + x", table, "student_t", priors={"nu": 1, "sigma": 1})
     slopes = [peak.gaussian.mean[0] for peak in find_modes(model, np.full((4, 1), 2.0), rng, ComputeBudget()).peaks]
     assert np.sign(sorted(slopes)).tolist() == ([-1, 1] if share else [1])
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_far_draws_of_no_weight_do_not_hide_a_light_tail(seed):
+    fit = vb.fit(traps.mixture([1.0], [np.zeros(3)]).model, "laplace")
+    report = vb.evaluate(fit, vb.Decision(vb.losses.Linex(0.5), of="x[0]"), rng=seed)
+    assert (report.verdict, report.reference["method"]) == ("safe", "importance")
+
+
+def test_recommend_stops_a_fit_when_its_time_is_spent():
+    model = vb.Model(lambda p: time.sleep(0.01) or -0.5 * p["x"] @ p["x"], {"x": vb.real(5)})
+    approximation, report, tried = vb.recommend(model, vb.Decision(vb.losses.Squared(), of="x[0]"), max_seconds=0)
+    assert (approximation, report, [attempt.outcome for attempt in tried]) == (None, None, ["not tried"])

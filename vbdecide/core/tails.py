@@ -62,7 +62,10 @@ class SortedSample(Sample):
     def is_lighter_than_exponential(self) -> bool:
         """Whether the Pareto shape is three standard errors below 0, as the mean of an exponential needs."""
         count = self._tail_draws(13)
-        return bool(_pareto_shape(*self._excesses(count)[1:]) + 3 / np.sqrt(count) < 0)
+        _, excesses, weights = self._excesses(count)
+        # The fit's end must cover its largest excess, so importance draws of next to no weight would decide it.
+        kept = np.cumsum(weights[::-1])[::-1] > 0.5 / len(weights) if len(weights) else weights > 0
+        return bool(_pareto_shape(excesses[kept], weights[kept] / weights[kept].sum()) + 3 / np.sqrt(count) < 0)
 
     def unseen(self, power: int = 1) -> float:
         """An allowance for the mean of (excess over the largest draw) ** ``power``; infinite if it may not exist."""

@@ -40,11 +40,12 @@ class Attempt:
 class Recommendation:
     """The first safe approximation, its report and what was tried; it unpacks into those three.
 
-    If none was safe, ``approximation`` is None and ``report`` is that of the one with least regret.
+    If none was safe, ``approximation`` is None and ``report`` is that of the one with least regret, or None
+    if the time ran out before any was fitted.
     """
 
     approximation: Approximation | None
-    report: Report
+    report: Report | None
     tried: tuple[Attempt, ...]
 
     def __iter__(self) -> Iterator[Any]:
@@ -112,15 +113,15 @@ def recommend(
     reports: list[Report] = []
     for method in [methods] if isinstance(methods, str) or not isinstance(methods, Iterable) else methods:
         try:
-            # The first fit is always finished, so that there is a report to give.
-            with counting(budget if reports else None):
+            # The first fit gets a second even of a spent budget, so that a quick model always has a report.
+            with counting(budget if reports or budget.left > 1 else ComputeBudget.after(1)):
                 # No warning if it did not converge: its report says so, and the verdict is what counts here.
                 candidate = as_method(method).run(model, generator)
             if reports:
                 budget.check()
         except OutOfTime:
             tried.append(Attempt(name_of(method), "not tried", reason="The time ran out; raise max_seconds."))
-            break
+            return Recommendation(None, _least_regret(reports), tuple(tried))
         except VbdecideError as error:
             tried.append(Attempt(name_of(method), "failed", reason=str(error)))
             continue
@@ -137,4 +138,8 @@ def recommend(
             break
     if not reports:
         raise FitError(f"No method could fit the model. {tried[0].reason if tried else 'methods is empty.'}")
-    return Recommendation(None, min(reports, key=lambda report: report.regret.value), tuple(tried))
+    return Recommendation(None, _least_regret(reports), tuple(tried))
+
+
+def _least_regret(reports: list[Report]) -> Report | None:
+    return min(reports, key=lambda report: report.regret.value, default=None)
