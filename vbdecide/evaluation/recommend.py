@@ -87,7 +87,7 @@ def recommend(
         What to try, in order, each as :func:`vbdecide.fit` takes it. By default: mean-field, linear response,
         low-rank (above 50 parameters), full-rank, Student t, a mixture, and importance weighting.
     max_seconds
-        The time for the whole search. A fit that has begun is finished.
+        The time for the whole search, fits included.
     rng
         A seed or generator.
 
